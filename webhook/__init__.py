@@ -1,0 +1,3 @@
+"""A Kubernetes admission webhook that gives pods CA bundles and identities."""
+
+__version__ = "0.1.0"
