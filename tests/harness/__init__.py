@@ -1,0 +1,1 @@
+"""Real Kubernetes programs for the tests, with no Docker and no registry."""
