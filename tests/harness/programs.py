@@ -64,7 +64,7 @@ def system_program(name: str, debian_package: str) -> Path:
 
 def environment(package: str, version: str) -> Path:
     """The directory that holds one conda-forge package and its dependencies."""
-    return build_once(f"{package}-{version}", lambda prefix: install(f"{package} {version}.*", prefix))
+    return build_once(f"{package}-{version}", lambda prefix: install([f"{package} {version}.*"], prefix))
 
 
 def build_once(name: str, build: Callable[[Path], object]) -> Path:
@@ -85,20 +85,20 @@ def build_once(name: str, build: Callable[[Path], object]) -> Path:
     return directory
 
 
-def install(spec: str, prefix: Path, *, runs_from: Path | None = None) -> None:
+def install(specs: list[str], prefix: Path, *, runs_from: Path | None = None) -> None:
     """Install into `prefix`. `runs_from` is where it will be at run time, if it is going to be moved."""
 
     async def solve_and_install() -> None:
-        records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, alternative_target_prefix=runs_from, show_progress=True)
 
-    print(f"Installing {spec} from conda-forge into {prefix}", file=sys.stderr, flush=True)
+    print(f"Installing {', '.join(specs)} from conda-forge into {prefix}", file=sys.stderr, flush=True)
     try:
         # On a thread of its own, because the caller may be inside an event loop.
         with ThreadPoolExecutor() as pool:
             pool.submit(asyncio.run, solve_and_install()).result()
     except Exception as error:
-        raise MissingProgram(f"Could not install {spec} from conda-forge: {error}") from error
+        raise MissingProgram(f"Could not install {', '.join(specs)} from conda-forge: {error}") from error
 
 
 def main(names: list[str]) -> None:
