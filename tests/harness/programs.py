@@ -28,7 +28,6 @@ PACKAGES = {
     "kubelet": ("kubernetes-node", KUBERNETES_VERSION),
     "kube-proxy": ("kubernetes-node", KUBERNETES_VERSION),
     "helm": ("kubernetes-helm", "3.19"),
-    "promtool": ("prometheus", "2.34"),
     "node": ("nodejs", "24"),
     "java": ("openjdk", "21"),
 }
