@@ -1,0 +1,1 @@
+"""The four kinds as typed models, their validation, and the names that the product uses."""

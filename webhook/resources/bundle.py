@@ -1,0 +1,113 @@
+"""The spec of CABundle and ClusterCABundle."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from webhook.resources.common import Spec
+from webhook.resources.fields import DNS_NAME, DataKey, FileName, Model, NodePath, ObjectName, about, shape
+from webhook.resources.rules import Rule, exactly_one, has, is_in
+
+TRUSTSTORE_FILE = "truststore.p12"
+TRUSTSTORE_PASSWORD = "changeit"
+
+Duration = Annotated[str, shape("([0-9]{1,6}[hms]){1,3}", "a duration in h, m and s, such as 24h or 1h30m", 21)]
+Fingerprint = Annotated[
+    str, shape("[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}", "a SHA-256 fingerprint: 64 hex digits, colons allowed", 95)
+]
+BundleName = Annotated[str, shape(f"(cluster/)?{DNS_NAME}", "a bundle's name, such as base or cluster/root", 261)]
+
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_TRUST = is_in("usage", "Trust")
+
+
+class KeyReference(Model, frozen=True, kw_only=True):
+    """One key of an object in this namespace or, for a cluster kind, in the webhook's."""
+
+    name: ObjectName
+    key: DataKey
+
+
+class BundleSecret(Model, frozen=True, kw_only=True):
+    """CABundle only: one key of a Secret in this namespace, mounted as it is."""
+
+    name: ObjectName
+    key: Annotated[DataKey, about("Default: ca.crt.")] = "ca.crt"
+
+
+class BundleHostPath(Model, frozen=True, kw_only=True):
+    """ClusterCABundle only: a directory or file of the node, mounted as it is."""
+
+    path: NodePath
+    type: Annotated[Literal["Directory", "File"], about("Default: Directory, which holds fileName.")] = "Directory"
+
+
+class Source(Model, frozen=True, kw_only=True):
+    """Certificates as PEM, DER or PKCS#7."""
+
+    secret: KeyReference | None = None
+    config_map: KeyReference | None = None
+    inline: Annotated[Annotated[str, Meta(min_length=1, max_length=2**20)] | None, about("PEM text.")] = None
+    bundle: Annotated[BundleName | None, about("Another sources bundle, without its public roots.")] = None
+
+    rules = (exactly_one("secret", "configMap", "inline", "bundle"),)
+
+
+class BundleSpec(Spec, frozen=True, kw_only=True):
+    """CA certificates for pods, from exactly one of sources, hostPath and secret."""
+
+    usage: Annotated[Literal["Trust", "Mount"], about("Trust: TLS clients are pointed at it. Mount: only mounted.")]
+    file_name: Annotated[FileName, about("The bundle's name inside the mount. Default: ca.crt.")] = "ca.crt"
+    host_path: BundleHostPath | None = None
+    secret: BundleSecret | None = None
+    sources: Annotated[
+        tuple[Source, ...], Meta(min_length=1, max_length=64), about("Merged into a ConfigMap in each namespace.")
+    ] = ()
+    public_roots: Annotated[bool | None, about("Add Mozilla's roots. Default: true for Trust, false for Mount.")] = None
+    overlap: Annotated[Duration | None, about("How long a certificate stays after it leaves the sources.")] = None
+    exclude: Annotated[
+        tuple[Fingerprint, ...], Meta(max_length=1024), about("SHA-256 fingerprints to drop at once.")
+    ] = ()
+    java: Annotated[bool, about(f"Add {TRUSTSTORE_FILE} and, for Trust, the options that select it.")] = False
+    required: Annotated[
+        bool, about("ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.")
+    ] = False
+
+    rules = (
+        *Spec.rules,
+        exactly_one("sources", "hostPath", "secret"),
+        Rule(~has("hostPath"), "is only for ClusterCABundle", "hostPath", "Namespaced"),
+        Rule(~has("secret"), "is only for CABundle; list the Secret under sources", "secret", "Cluster"),
+        Rule(
+            (_TRUST & has("secret")).implies(has("publicRoots")),
+            "must be false for Trust with secret, which replaces the public roots; to keep them, use sources",
+            "publicRoots",
+        ),
+        *(Rule(has(name).implies(has("sources")), "needs sources", name) for name in ("overlap", "exclude")),
+        *(
+            Rule(is_in(name, True).implies(has("sources")), "can be true only with sources", name)
+            for name in ("publicRoots", "java", "required")
+        ),
+        Rule(~is_in("required", True), "is only for ClusterCABundle", "required", "Namespaced"),
+        Rule(is_in("required", True).implies(_TRUST), "needs usage Trust", "required", "Cluster"),
+        Rule(~(is_in("java", True) & is_in("fileName", TRUSTSTORE_FILE)), "is taken by java's truststore", "fileName"),
+    )
+
+    @property
+    def type(self) -> str:
+        return self.usage.lower()
+
+    @property
+    def has_public_roots(self) -> bool:
+        return self.usage == "Trust" if self.public_roots is None else self.public_roots
+
+    @property
+    def overlap_time(self) -> timedelta:
+        parts = re.findall(r"(\d+)(\w)", self.overlap or "")
+        return timedelta(seconds=sum(int(number) * _SECONDS[unit] for number, unit in parts))
+
+    @property
+    def excluded_fingerprints(self) -> frozenset[str]:
+        return frozenset(fingerprint.replace(":", "").lower() for fingerprint in self.exclude)

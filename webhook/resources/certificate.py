@@ -1,0 +1,72 @@
+"""The `certificate` type of identity."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from webhook.resources.fields import DNS_NAME, DataKey, FileName, Model, NodePath, ObjectName, about, shape
+from webhook.resources.rules import Rule, exactly_one, has
+
+DriverName = Annotated[str, shape(DNS_NAME, "a CSI driver's name, such as csi.cert-manager.io", 63)]
+SignerName = Annotated[
+    str, shape(rf"{DNS_NAME}\.[a-z0-9]+/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571)
+]
+KeyType = Literal["RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"]
+
+
+class CertificateSecret(Model, frozen=True, kw_only=True):
+    """Keys of a Secret, mounted as tls.crt, tls.key and ca.crt."""
+
+    name: ObjectName
+    cert_key: Annotated[DataKey, about("Default: tls.crt.")] = "tls.crt"
+    key_key: Annotated[DataKey, about("Default: tls.key.")] = "tls.key"
+    ca_key: Annotated[DataKey | None, about("Without it, CA_BUNDLE is not set.")] = None
+
+    @property
+    def keys_by_file(self) -> dict[str, str]:
+        return {"tls.crt": self.cert_key, "tls.key": self.key_key} | ({"ca.crt": self.ca_key} if self.ca_key else {})
+
+
+class CertificateFiles(Model, frozen=True, kw_only=True):
+    cert_file: Annotated[FileName, about("Default: tls.crt.")] = "tls.crt"
+    key_file: Annotated[FileName, about("Default: tls.key.")] = "tls.key"
+    ca_file: Annotated[FileName | None, about("Without it, CA_BUNDLE is not set.")] = None
+
+
+class CertificateHostPath(CertificateFiles, frozen=True, kw_only=True):
+    """ClusterIdentity only: a directory of the node."""
+
+    path: NodePath
+
+
+class CertificateCSI(CertificateFiles, frozen=True, kw_only=True):
+    """An inline CSI volume, whose driver issues a certificate for each pod."""
+
+    driver: DriverName
+    volume_attributes: Annotated[dict[str, str], Meta(max_length=64), about("Passed to the driver.")] = {}
+
+
+class PodCertificate(Model, frozen=True, kw_only=True):
+    """A key that kubelet makes for each pod and a signer certifies. Needs the PodCertificateRequest API."""
+
+    signer_name: SignerName
+    key_type: Annotated[KeyType, about("Default: ECDSAP256.")] = "ECDSAP256"
+
+
+class Certificate(Model, frozen=True, kw_only=True):
+    """A certificate and its key. Sets IDENTITY_CERT, IDENTITY_KEY and, when a CA is named, CA_BUNDLE."""
+
+    secret: CertificateSecret | None = None
+    host_path: CertificateHostPath | None = None
+    csi: CertificateCSI | None = None
+    pod_certificate: PodCertificate | None = None
+    file_mode: Annotated[
+        Annotated[int, Meta(ge=0, le=0o777)] | None,
+        about("For secret. Default: 0440 when the pod has an fsGroup, else 0444."),
+    ] = None
+
+    rules = (
+        exactly_one("secret", "hostPath", "csi", "podCertificate"),
+        Rule(~has("hostPath"), "is only for ClusterIdentity", "hostPath", "Namespaced"),
+        Rule(has("fileMode").implies(has("secret")), "needs secret", "fileMode"),
+    )

@@ -1,0 +1,111 @@
+"""The little that we keep of Kubernetes' own objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import msgspec
+from msgspec import Struct
+
+from webhook.resources import names
+
+Json = dict[str, Any]
+DataKind = Literal["ConfigMap", "Secret"]
+
+_CLOUD_PREFIXES = ("azure.workload.identity/", "eks.amazonaws.com/", "cloud.google.com/")
+
+
+class Owner(Struct, frozen=True, rename="camel", omit_defaults=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+
+
+class Metadata(Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[Owner] | None = None
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references or () if owner.controller), None)
+
+    @property
+    def is_managed(self) -> bool:
+        return (self.labels or {}).get(names.MANAGED_BY) == names.PRODUCT
+
+
+class Object(Struct, gc=False):
+    """Any object, of which only the metadata is decoded."""
+
+    metadata: Metadata
+
+
+class DataObject(Object, rename="camel"):
+    """A ConfigMap or a Secret."""
+
+    data: dict[str, str] | None = None
+    binary_data: dict[str, bytes] | None = None
+    string_data: dict[str, str] | None = None
+    immutable: bool | None = None
+
+    def __repr__(self) -> str:
+        return f"DataObject({self.metadata.namespace}/{self.metadata.name})"  # never the values
+
+    def contents(self, kind: DataKind) -> dict[str, bytes]:
+        text = self.string_data if kind == "Secret" else self.data
+        binary = msgspec.convert(self.data or {}, dict[str, bytes]) if kind == "Secret" else self.binary_data
+        return (binary or {}) | {key: value.encode() for key, value in (text or {}).items()}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Namespace:
+    name: str
+    labels: Mapping[str, str]
+    terminating: bool = False
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> Self:
+        # The API server adds this label to every Namespace. One from a file should be selected the same way.
+        labels = {**(metadata.labels or {}), "kubernetes.io/metadata.name": metadata.name}
+        return cls(metadata.name, labels, metadata.deletion_timestamp is not None)
+
+    @property
+    def opted_in(self) -> bool:
+        return self.labels.get(names.INJECT) in (names.ENABLED, names.BEST_EFFORT)
+
+    @property
+    def level_that_forbids_host_paths(self) -> str | None:
+        level = self.labels.get("pod-security.kubernetes.io/enforce")
+        return level if level in ("baseline", "restricted") else None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class ServiceAccount:
+    name: str
+    annotations: Mapping[str, str]
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> Self:
+        return cls(metadata.name, dict(annotations_that_matter(metadata.annotations)))
+
+
+def annotations_that_matter(annotations: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
+    """Ours, the clouds', and any that may be one of ours mistyped."""
+    if not annotations:
+        return ()
+    return tuple(
+        [
+            (key, value)
+            for key, value in annotations.items()
+            if "identit" in key or "webhook" in key or key.startswith(_CLOUD_PREFIXES)
+        ]
+    )

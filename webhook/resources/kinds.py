@@ -1,0 +1,105 @@
+"""The four kinds, and an object of one as the rest of the product sees it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from webhook.resources import names
+from webhook.resources.bundle import BundleSpec
+from webhook.resources.common import Spec
+from webhook.resources.core import Namespace
+from webhook.resources.identity import IdentitySpec
+from webhook.resources.rules import Scope
+from webhook.resources.status import BundleStatus, IdentityStatus, Status
+from webhook.resources.text import quote
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    name: str
+    plural: str
+    scope: Scope
+    spec: type[Spec]
+    status: type[Status]
+
+
+CA_BUNDLE = Kind("CABundle", "cabundles", "Namespaced", BundleSpec, BundleStatus)
+CLUSTER_CA_BUNDLE = Kind("ClusterCABundle", "clustercabundles", "Cluster", BundleSpec, BundleStatus)
+IDENTITY = Kind("Identity", "identities", "Namespaced", IdentitySpec, IdentityStatus)
+CLUSTER_IDENTITY = Kind("ClusterIdentity", "clusteridentities", "Cluster", IdentitySpec, IdentityStatus)
+KINDS = {kind.name: kind for kind in (CA_BUNDLE, CLUSTER_CA_BUNDLE, IDENTITY, CLUSTER_IDENTITY)}
+
+
+class Key(NamedTuple):
+    kind: Kind
+    namespace: str  # empty for a cluster kind
+    name: str
+
+    @property
+    def reference(self) -> str:
+        """As it is written in an annotation."""
+        return self.name if self.namespace else names.CLUSTER_PREFIX + self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {quote(self.name)}"
+
+
+class Family(NamedTuple):
+    """A namespaced kind and its cluster twin, which one annotation asks for."""
+
+    namespaced: Kind
+    cluster: Kind
+    annotation: str
+
+    def resolve(self, reference: str, namespace: str) -> Key:
+        if reference.startswith(names.CLUSTER_PREFIX):
+            return Key(self.cluster, "", reference.removeprefix(names.CLUSTER_PREFIX))
+        return Key(self.namespaced, namespace, reference)
+
+
+BUNDLES = Family(CA_BUNDLE, CLUSTER_CA_BUNDLE, names.CA_BUNDLES)
+IDENTITIES = Family(IDENTITY, CLUSTER_IDENTITY, names.IDENTITIES)
+
+
+class BrokenSpec(Spec, frozen=True, kw_only=True):
+    """What can still be read of a stored object that is invalid: enough to tell which pods select it."""
+
+    claimed_type: str
+    problem: str
+
+    @property
+    def type(self) -> str:
+        return self.claimed_type
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    """One version of an object. It compares by identity, which makes it a cheap key for what is derived from it."""
+
+    key: Key
+    spec: Spec
+    status: Status = field(default_factory=Status)
+    uid: str = ""
+    generation: int = 0
+    deleting: bool = False
+
+    @cached_property
+    def family(self) -> Family:
+        return BUNDLES if self.key.kind.spec is BundleSpec else IDENTITIES
+
+    @cached_property
+    def origin(self) -> str:
+        """As it is written in a pod's record."""
+        return f"{self.key.kind.name}/{self.key.name}"
+
+    @cached_property
+    def generated_name(self) -> str:
+        return names.generated_name(self.key.kind.name, self.key.name)
+
+    def is_usable_in(self, namespace: Namespace) -> bool:
+        if self.key.namespace:
+            return self.key.namespace == namespace.name
+        return self.spec.namespace_selector is not None and self.spec.namespace_selector.matches(namespace.labels)
+
+    def __str__(self) -> str:
+        return str(self.key)

@@ -1,0 +1,38 @@
+"""Label keys, annotation keys and generated names. All of them are public contract."""
+
+import hashlib
+
+PRODUCT = "identity-webhook"
+GROUP = "identity-webhook.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+INJECT = f"{GROUP}/inject"
+ENABLED = "enabled"
+BEST_EFFORT = "best-effort"
+DISABLED = "disabled"
+
+CA_BUNDLES = f"{GROUP}/ca-bundles"
+IDENTITIES = f"{GROUP}/identities"
+SKIP_CONTAINERS = f"{GROUP}/skip-containers"
+SKIP_ENV = f"{GROUP}/skip-env"
+
+INJECTED = f"{GROUP}/injected"
+REFRESHED = f"{GROUP}/refreshed"
+ROTATE = f"{GROUP}/rotate"
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+OUR_PREFIX = f"{PRODUCT}-"
+CLUSTER_PREFIX = "cluster/"
+SERVING_SECRET = f"{PRODUCT}-tls"
+SECRETS_ROLE = f"{PRODUCT}-secrets"
+
+_LONGEST_VOLUME_NAME = 63
+_HASH_LENGTH = 8
+
+
+def generated_name(kind: str, name: str) -> str:
+    """Names what we make for an object. It is valid for a volume too, which allows less than a ConfigMap."""
+    digest = hashlib.sha256(f"{kind}/{name}".encode()).hexdigest()[:_HASH_LENGTH]
+    room = _LONGEST_VOLUME_NAME - len(OUR_PREFIX) - len("-") - _HASH_LENGTH
+    return f"{OUR_PREFIX}{name.replace('.', '-')[:room].rstrip('-')}-{digest}"

@@ -1,0 +1,77 @@
+"""The status of all four kinds."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from webhook.resources.fields import Model, about
+
+Timestamp = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+_UNIQUE_BY_TYPE = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+
+
+class Reason(StrEnum):
+    """Why a resource is Ready or not. Scripts may depend on these."""
+
+    VALID = "Valid"
+    SYNCED = "Synced"
+    INVALID = "Invalid"
+    SOURCE_MISSING = "SourceMissing"
+    SOURCE_INVALID = "SourceInvalid"
+    CYCLE = "InheritanceCycle"
+    EMPTY = "BundleEmpty"
+    TOO_LARGE = "BundleTooLarge"
+    GRANT_MISSING = "GrantMissing"
+    NAME_TAKEN = "NameTaken"
+    WRITE_REFUSED = "WriteRefused"
+    API_MISSING = "APIMissing"
+
+
+class NotReady(Exception):
+    """A cause that lasts until someone fixes it, as opposed to an error that a retry may cure."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Condition(Model, frozen=True, kw_only=True):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    observed_generation: int = 0
+    last_transition_time: Timestamp | None = None
+
+
+class Status(Model, frozen=True, kw_only=True):
+    """What the controller last saw."""
+
+    conditions: Annotated[tuple[Condition, ...], Meta(extra_json_schema=_UNIQUE_BY_TYPE)] = ()
+    type: Annotated[str | None, about("What it gives a container.")] = None
+    built: Annotated[bool | None, about("Whether there is a last good version for pods to use.")] = None
+    namespaces: Annotated[str | None, about("Namespaces in sync, out of those that should be.")] = None
+    unserved_namespaces: Annotated[
+        dict[str, str] | None, about("Namespaces where its copy cannot be made, each with the reason.")
+    ] = None
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == "Ready"), None)
+
+
+class BundleStatus(Status, frozen=True, kw_only=True):
+    """What the controller last saw."""
+
+    certificates: Annotated[int | None, about("How many the bundle holds, public roots included.")] = None
+    digest: Annotated[str | None, about("SHA-256 of the bundle's file.")] = None
+    changed_at: Annotated[Timestamp | None, about("When the digest last changed, after the first build.")] = None
+    earliest_expiry: Annotated[Timestamp | None, about("Of the certificates now in its sources.")] = None
+    warnings: Annotated[tuple[str, ...] | None, about("Expired, non-CA and leaving certificates.")] = None
+
+
+class IdentityStatus(Status, frozen=True, kw_only=True):
+    """What the controller last saw."""
+
+    secret_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces that hold a Secret made for it.")] = None
