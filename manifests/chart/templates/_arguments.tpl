@@ -1,0 +1,34 @@
+{{- define "identity-webhook.arguments" -}}
+- serve
+- --namespace={{ .Release.Namespace }}
+{{- with .Values }}
+- --port={{ int .ports.webhook }}
+- --metrics-port={{ int .ports.metrics }}
+- --shutdown-delay={{ int .shutdownDelaySeconds }}
+- --log-level={{ .logLevel }}
+{{- if include "identity-webhook.issuesCertificate" $ }}
+- --certificate-overlap={{ int .servingCertificate.overlapSeconds }}
+{{- else }}
+- --cert-dir=/etc/identity-webhook/tls
+{{- end }}
+{{- if .fastRotation.enabled }}
+- --fast-rotation
+- --fast-rotation-rate={{ int .fastRotation.podsPerSecond }}
+{{- end }}
+{{- with .cloudAnnotations }}
+- --cloud-annotations={{ join "," . }}
+{{- end }}
+{{- with .aws.defaultRegion }}
+- --aws-default-region={{ . }}
+{{- end }}
+{{- if .aws.stsRegionalEndpoint }}
+- --aws-sts-regional-endpoint
+{{- end }}
+{{- with .azure.tenantID }}
+- --azure-tenant-id={{ . }}
+{{- end }}
+{{- with .azure.cloud }}
+- --azure-cloud={{ . }}
+{{- end }}
+{{- end }}
+{{- end }}

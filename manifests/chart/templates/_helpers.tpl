@@ -1,0 +1,29 @@
+{{/* Names are fixed: the webhook finds its Service, Secret, Lease and registration by them. */}}
+
+{{- define "identity-webhook.selector" -}}
+app.kubernetes.io/name: identity-webhook
+{{- end }}
+
+{{/* Never managed-by: identity-webhook, which would hand an object to the webhook's controllers. */}}
+{{- define "identity-webhook.labels" -}}
+{{ include "identity-webhook.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "identity-webhook.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{- define "identity-webhook.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: identity-webhook
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{/* "true" or empty. */}}
+{{- define "identity-webhook.issuesCertificate" -}}
+{{- if eq .Values.servingCertificate.mode "selfManaged" }}true{{ end -}}
+{{- end }}

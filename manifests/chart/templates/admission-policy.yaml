@@ -1,0 +1,108 @@
+{{- if .Values.admissionPolicy.enabled -}}
+# Says what RBAC cannot: which objects, and which fields, the webhook's ServiceAccount may write.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: identity-webhook
+  labels:
+    {{- include "identity-webhook.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  # The same whatever the options, so that switching one on never grants a permission ahead of its limit.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps, secrets]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [UPDATE]
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        resources: [mutatingwebhookconfigurations]
+        operations: [UPDATE]
+  matchConditions:
+    - name: only-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:identity-webhook'
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    # As maps, so that a comparison covers fields that Kubernetes adds later.
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: mustBeOurs
+      expression: variables.resource in ['configmaps', 'secrets'] && request.namespace != '{{ .Release.Namespace }}'
+    - name: changedMetadata
+      expression: >-
+        [variables.new.metadata, variables.old.metadata].map(side, side.filter(field,
+          !(field in ['managedFields', 'resourceVersion', 'generation'])
+          && variables.new.metadata[?field] != variables.old.metadata[?field]))
+  validations:
+    - message: identity-webhook may write only objects labelled app.kubernetes.io/managed-by=identity-webhook
+      reason: Forbidden
+      expression: >-
+        !variables.mustBeOurs || [variables.new, variables.old].all(version, version == null
+          || version.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'identity-webhook')
+    # Not asked of the old object: a ConfigMap from `inject --standalone` has no owner until it is adopted.
+    - message: identity-webhook may write only objects that one of its own resources controls
+      reason: Forbidden
+      expression: >-
+        !variables.mustBeOurs || request.operation == 'DELETE'
+        || variables.new.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.apiVersion.startsWith('identity-webhook.io/')
+          && owner.kind in ['CABundle', 'ClusterCABundle', 'Identity', 'ClusterIdentity'])
+    # Some ConfigMaps grant power by their name alone, such as kube-system/aws-auth.
+    - message: identity-webhook may write only ConfigMaps named identity-webhook-*
+      reason: Forbidden
+      expression: >-
+        !variables.mustBeOurs || variables.resource != 'configmaps'
+        || [variables.new, variables.old].all(version, version == null
+          || version.metadata.name.startsWith('identity-webhook-'))
+    # Kubernetes turns other types into credentials: ServiceAccount tokens and bootstrap tokens.
+    - message: identity-webhook may create only Secrets of type Opaque
+      reason: Forbidden
+      expression: variables.resource != 'secrets' || request.operation != 'CREATE' || variables.new.type == 'Opaque'
+    - message: identity-webhook may send Events only in its own name
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'events' || (variables.new.?source.?component.orValue('') == 'identity-webhook'
+          && variables.new.?reportingComponent.orValue('') == 'identity-webhook')
+    - message: identity-webhook may change only the annotation identity-webhook.io/refreshed of a pod
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'pods' || (variables.new.spec == variables.old.spec
+          && variables.changedMetadata.all(fields, fields.all(field, field == 'annotations'))
+          && [variables.new, variables.old].all(version, version.metadata.?annotations.orValue({}).all(key,
+            key == 'identity-webhook.io/refreshed'
+            || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])))
+    - message: identity-webhook may change only caBundle in its registration
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'mutatingwebhookconfigurations' || (
+          variables.changedMetadata.all(fields, size(fields) == 0)
+          && variables.new.?webhooks.orValue([]).map(hook, hook.name)
+            == variables.old.?webhooks.orValue([]).map(hook, hook.name)
+          && variables.new.?webhooks.orValue([]).all(after, variables.old.webhooks.all(before,
+            after.name != before.name || [after, before].all(hook,
+              hook.all(field, field == 'clientConfig' || after[?field] == before[?field])
+              && hook.clientConfig.all(field,
+                field == 'caBundle' || after.clientConfig[?field] == before.clientConfig[?field])))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: identity-webhook
+  labels:
+    {{- include "identity-webhook.labels" . | nindent 4 }}
+spec:
+  policyName: identity-webhook
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,56 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: identity-webhook
+  labels:
+    {{- include "identity-webhook.labels" . | nindent 4 }}
+rules:
+  # What a pod gets is decided from these.
+  - apiGroups: [""]
+    resources: [namespaces, serviceaccounts]
+    verbs: [get, list, watch]
+  - apiGroups: [identity-webhook.io]
+    resources: [cabundles, clustercabundles, identities, clusteridentities]
+    verbs: [get, list, watch]
+  - apiGroups: [identity-webhook.io]
+    resources: [cabundles/status, clustercabundles/status, identities/status, clusteridentities/status]
+    verbs: [patch]
+  # Sources and copies of bundles. RBAC cannot say "only ours", so the admission policy does.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # To find the Deployment or CronJob that an Event belongs on.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- if include "identity-webhook.issuesCertificate" . }}
+  # To keep caBundle right.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [identity-webhook]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+  {{- if .Values.fastRotation.enabled }}
+  # A changed annotation makes kubelet refresh a pod's volumes at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: identity-webhook
+  labels:
+    {{- include "identity-webhook.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: identity-webhook
+{{ include "identity-webhook.subjects" . }}

@@ -1,0 +1,68 @@
+{{- $excluded := prepend .Values.excludeNamespaces .Release.Namespace | uniq -}}
+{{- /* A selector cannot say "or", so kube-system with `enabled` needs an entry of its own. */ -}}
+{{- $webhooks := list
+  (dict "name" "enabled" "labels" (list "enabled") "failClosed" true)
+  (dict "name" "best-effort" "labels" (list "best-effort"))
+  (dict "name" "kube-system" "labels" (list "enabled") "only" "kube-system")
+  (dict "name" "ephemeral-containers" "labels" (list "enabled" "best-effort") "ephemeral" true)
+-}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: identity-webhook
+  labels:
+    {{- include "identity-webhook.labels" . | nindent 4 }}
+  {{- if eq .Values.servingCertificate.mode "certManager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/identity-webhook
+  {{- end }}
+webhooks:
+  {{- range $webhooks }}
+  - name: {{ .name }}.identity-webhook.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: identity-webhook
+        namespace: {{ $.Release.Namespace | quote }}
+        port: 443
+        path: {{ if .failClosed }}/mutate{{ else }}/mutate-best-effort{{ end }}
+      {{- with $.Values.servingCertificate.caBundle }}
+      caBundle: {{ b64enc . }}
+      {{- end }}
+    failurePolicy: {{ if .failClosed }}Fail{{ else }}Ignore{{ end }}
+    reinvocationPolicy: IfNeeded
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: {{ $.Values.timeoutSeconds }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        {{- if .ephemeral }}
+        resources: [pods/ephemeralcontainers]
+        operations: [UPDATE]
+        {{- else }}
+        resources: [pods]
+        operations: [CREATE]
+        {{- end }}
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - key: identity-webhook.io/inject
+          operator: In
+          values: {{ toJson .labels }}
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ ternary (append $excluded "kube-system" | uniq) $excluded (hasKey . "failClosed") | toJson }}
+        {{- with .only }}
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: [{{ . }}]
+        {{- end }}
+    objectSelector:
+      matchExpressions:
+        - key: identity-webhook.io/inject
+          operator: NotIn
+          values: [disabled]
+    matchConditions:
+      - name: not-a-mirror-pod
+        expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+  {{- end }}

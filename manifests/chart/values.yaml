@@ -1,0 +1,122 @@
+# docs/install.md describes every value. values.schema.json refuses unknown ones.
+
+image:
+  # No image is published: build one with `make image`, push it, and name it here.
+  repository: identity-webhook
+  # Empty means the chart's appVersion.
+  tag: ""
+  # "sha256:...". It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# Namespaces that never reach the webhook, whatever their labels. The release's own is always one.
+excludeNamespaces: []
+# Namespaces where the webhook may read and write Secrets. Each must exist already.
+secretNamespaces: []
+
+fastRotation:
+  # Off by default, because it needs permission to patch pods.
+  enabled: false
+  podsPerSecond: 20
+
+# Honour the ServiceAccount annotations of these clouds' own webhooks: azure, aws, gcp.
+cloudAnnotations: []
+aws:
+  defaultRegion: ""
+  stsRegionalEndpoint: false
+azure:
+  tenantID: ""
+  # Public, USGovernment or China. Empty means Public.
+  cloud: ""
+
+servingCertificate:
+  # selfManaged, certManager or secret.
+  mode: selfManaged
+  # selfManaged: how long each step of a renewal waits for every API server to see the last one.
+  overlapSeconds: 300
+  # certManager and secret: the Secret with tls.crt and tls.key.
+  secretName: identity-webhook-serving
+  # certManager: the default is the issuer in certs/cert-manager.yaml.
+  issuerRef:
+    kind: Issuer
+    name: identity-webhook-ca
+  # secret: the PEM of the CAs that the API server should trust.
+  caBundle: ""
+
+logLevel: info
+# Room for a live read, which the webhook gives up after 3 s.
+timeoutSeconds: 10
+# How long a stopping replica goes on serving, while API servers learn that it has left the Service.
+shutdownDelaySeconds: 10
+
+replicas: 2
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  # No CPU limit: throttling would delay every pod's creation.
+  limits:
+    memory: 512Mi
+podDisruptionBudget:
+  enabled: true
+# Empty means the chart's own class, of the highest priority outside the system classes.
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# Empty means a preference for different nodes and zones.
+topologySpreadConstraints: []
+# Taints of a cluster that is still starting, whose other pods may be waiting for the webhook.
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+  - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists, effect: NoSchedule}
+podLabels: {}
+podAnnotations: {}
+# Set an ID to null where the platform assigns it.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+# For API servers that cannot reach pod addresses. Both ports must then be free on the node.
+hostNetwork: false
+ports:
+  webhook: 8443
+  metrics: 8080
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. Empty means anywhere, since no selector can name an API server.
+  webhookFrom: []
+  metricsFrom: []
+  # The webhook calls nothing but the API server.
+  apiServerTo: []
+  apiServerPorts: [443, 6443]
+
+admissionPolicy:
+  # Confines what the webhook's own ServiceAccount may write. See docs/security.md.
+  enabled: true
+crds:
+  install: true
+# Has `helm uninstall` remove the registration before the Service.
+uninstallHook: true
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  # What Grafana's sidecar looks for.
+  labels:
+    grafana_dashboard: "1"
