@@ -2621,20 +2621,20 @@ spec:
     - name: mustBeOurs
       expression: variables.resource in ['configmaps', 'secrets'] && request.namespace != 'identity-webhook'
     - name: changedMetadata
-      expression: >-
+      expression: |-
         [variables.new.metadata, variables.old.metadata].map(side, side.filter(field,
           !(field in ['managedFields', 'resourceVersion', 'generation'])
           && variables.new.metadata[?field] != variables.old.metadata[?field]))
   validations:
     - message: identity-webhook may write only objects labelled app.kubernetes.io/managed-by=identity-webhook
       reason: Forbidden
-      expression: >-
+      expression: |-
         !variables.mustBeOurs || [variables.new, variables.old].all(version, version == null
           || version.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'identity-webhook')
     # Not asked of the old object: a ConfigMap from `inject --standalone` has no owner until it is adopted.
     - message: identity-webhook may write only objects that one of its own resources controls
       reason: Forbidden
-      expression: >-
+      expression: |-
         !variables.mustBeOurs || request.operation == 'DELETE'
         || variables.new.metadata.?ownerReferences.orValue([]).exists(owner,
           owner.?controller.orValue(false) && owner.apiVersion.startsWith('identity-webhook.io/')
@@ -2642,7 +2642,7 @@ spec:
     # Some ConfigMaps grant power by their name alone, such as kube-system/aws-auth.
     - message: identity-webhook may write only ConfigMaps named identity-webhook-*
       reason: Forbidden
-      expression: >-
+      expression: |-
         !variables.mustBeOurs || variables.resource != 'configmaps'
         || [variables.new, variables.old].all(version, version == null
           || version.metadata.name.startsWith('identity-webhook-'))
@@ -2652,12 +2652,12 @@ spec:
       expression: variables.resource != 'secrets' || request.operation != 'CREATE' || variables.new.type == 'Opaque'
     - message: identity-webhook may send Events only in its own name
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.resource != 'events' || (variables.new.?source.?component.orValue('') == 'identity-webhook'
           && variables.new.?reportingComponent.orValue('') == 'identity-webhook')
     - message: identity-webhook may change only the annotation identity-webhook.io/refreshed of a pod
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.resource != 'pods' || (variables.new.spec == variables.old.spec
           && variables.changedMetadata.all(fields, fields.all(field, field == 'annotations'))
           && [variables.new, variables.old].all(version, version.metadata.?annotations.orValue({}).all(key,
@@ -2665,7 +2665,7 @@ spec:
             || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])))
     - message: identity-webhook may change only caBundle in its registration
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.resource != 'mutatingwebhookconfigurations' || (
           variables.changedMetadata.all(fields, size(fields) == 0)
           && variables.new.?webhooks.orValue([]).map(hook, hook.name)

@@ -1,0 +1,91 @@
+# A plain Prometheus rule file. No rule depends on the name of the scrape job.
+groups:
+  - name: identity-webhook
+    rules:
+      - alert: IdentityWebhookDown
+        expr: absent(identity_webhook_build_info)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica can be scraped. If none is running, pods in `enabled` namespaces are being refused.
+
+      - alert: IdentityWebhookNoLeader
+        expr: max(identity_webhook_leader) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica holds the Lease, so bundles and credentials are not being copied.
+
+      - alert: IdentityWebhookRefusingPods
+        expr: sum by (reason) (rate(identity_webhook_admissions_total{outcome="refused"}[10m])) > 0
+        # Longer than the window, so that one mistake at a terminal stays quiet.
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods keep being refused ({{ $labels.reason }}). The Events of their workloads say why.
+
+      - alert: IdentityWebhookFailingOpen
+        # One is enough, since that pod stays as it is. `unless` catches a series that starts at 1, which rate() misses.
+        expr: |
+          sum by (reason) (
+            rate(identity_webhook_admissions_total{outcome="failed_open"}[15m]) > 0
+            or (identity_webhook_admissions_total{outcome="failed_open"} > 0
+              unless identity_webhook_admissions_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods were admitted without injection ({{ $labels.reason }}). `identity-webhook audit` lists them.
+
+      - alert: IdentityWebhookSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(identity_webhook_admission_duration_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than 1% of admissions take over half a second. Look at live reads and CPU.
+
+      - alert: IdentityWebhookCacheStale
+        # A healthy watch is confirmed about once a minute.
+        expr: identity_webhook_cache_age_seconds > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.cache }} cache of {{ $labels.instance }} is stale, so pods may get old settings.
+
+      - alert: IdentityWebhookControllerStalled
+        expr: max by (controller) (identity_webhook_controller_lag_seconds) > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.controller }} controller has work over five minutes old. Read the leader's log.
+
+      - alert: IdentityWebhookResourcesNotReady
+        expr: max by (kind) (identity_webhook_resources_not_ready) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: At least one {{ $labels.kind }} is not Ready. `kubectl get identity-webhook -A -o wide` says why.
+
+      - alert: IdentityWebhookBundleExpiring
+        expr: min by (kind, resource_namespace, name) (identity_webhook_bundle_expiry_timestamp_seconds) - time() < 30 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A certificate in {{ $labels.kind }} {{ $labels.name }} has less than 30 days left.
+
+      - alert: IdentityWebhookServingCertificateExpiring
+        # Under the 30 days that are left when cert-manager renews by default. 0 is a replica with no certificate yet.
+        expr: min(identity_webhook_serving_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: The serving certificate has less than 14 days left. Once it expires, pods are refused.

@@ -1,0 +1,142 @@
+# For `promtool test rules`. Each alert is seen both quiet and firing. Time starts at 0, with one sample a minute.
+rule_files:
+  - ../../manifests/chart/files/alerts.yaml
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_build_info{instance="a"}', values: 1x2 stale}
+      - {series: 'identity_webhook_build_info{instance="b"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: IdentityWebhookDown, eval_time: 10m, exp_alerts: []} # one replica is left
+      - alertname: IdentityWebhookDown
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica can be scraped. If none is running, pods in `enabled` namespaces are being refused.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_leader{instance="a"}', values: 1x2 0x30}
+      - {series: 'identity_webhook_leader{instance="b"}', values: 0x4 1x5 0x20}
+    alert_rule_test:
+      - {alertname: IdentityWebhookNoLeader, eval_time: 4m, exp_alerts: []} # a handover
+      - {alertname: IdentityWebhookNoLeader, eval_time: 10m, exp_alerts: []}
+      - alertname: IdentityWebhookNoLeader
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica holds the Lease, so bundles and credentials are not being copied.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_admissions_total{outcome="injected"}', values: 0+9x60}
+      - {series: 'identity_webhook_admissions_total{outcome="refused",reason="NotFound"}', values: 0 1x28 1+1x30}
+    alert_rule_test:
+      - {alertname: IdentityWebhookRefusingPods, eval_time: 17m, exp_alerts: []} # a single refusal
+      - alertname: IdentityWebhookRefusingPods
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: NotFound}
+            exp_annotations:
+              summary: Pods keep being refused (NotFound). The Events of their workloads say why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_admissions_total{outcome="injected"}', values: 1+9x60}
+      - {series: 'identity_webhook_admissions_total{outcome="failed_open",reason="Conflict"}', values: 0x60}
+      - {series: 'identity_webhook_admissions_total{outcome="failed_open",reason="NotFound"}', values: _x5 1x35 2x10}
+    alert_rule_test:
+      - {alertname: IdentityWebhookFailingOpen, eval_time: 3m, exp_alerts: []}
+      - alertname: IdentityWebhookFailingOpen # the series' first sample
+        eval_time: 6m
+        exp_alerts: &failed-open
+          - exp_labels: {severity: warning, reason: NotFound}
+            exp_annotations:
+              summary: Pods were admitted without injection (NotFound). `identity-webhook audit` lists them.
+      - {alertname: IdentityWebhookFailingOpen, eval_time: 30m, exp_alerts: []}
+      - {alertname: IdentityWebhookFailingOpen, eval_time: 45m, exp_alerts: *failed-open}
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_admission_duration_seconds_bucket{le="0.001"}', values: 0+100x20 2000x20}
+      - {series: 'identity_webhook_admission_duration_seconds_bucket{le="1.0"}', values: 0+100x20 2000x20}
+      - {series: 'identity_webhook_admission_duration_seconds_bucket{le="5.0"}', values: 0+100x41}
+      - {series: 'identity_webhook_admission_duration_seconds_bucket{le="+Inf"}', values: 0+100x41}
+    alert_rule_test:
+      - {alertname: IdentityWebhookSlow, eval_time: 20m, exp_alerts: []}
+      - alertname: IdentityWebhookSlow
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: More than 1% of admissions take over half a second. Look at live reads and CPU.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_cache_age_seconds{instance="a",cache="namespaces"}', values: 55x40}
+      - {series: 'identity_webhook_cache_age_seconds{instance="b",cache="namespaces"}', values: 55x15 60+60x20}
+    alert_rule_test:
+      - {alertname: IdentityWebhookCacheStale, eval_time: 15m, exp_alerts: []}
+      - alertname: IdentityWebhookCacheStale
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b, cache: namespaces}
+            exp_annotations:
+              summary: The namespaces cache of b is stale, so pods may get old settings.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_controller_lag_seconds{instance="a",controller="bundles"}', values: 20x15 60+60x20}
+      - {series: 'identity_webhook_controller_lag_seconds{instance="b",controller="bundles"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: IdentityWebhookControllerStalled, eval_time: 15m, exp_alerts: []}
+      - alertname: IdentityWebhookControllerStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, controller: bundles}
+            exp_annotations:
+              summary: The bundles controller has work over five minutes old. Read the leader's log.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_resources_not_ready{instance="a",kind="CABundle"}', values: 1x5 0x14 1x20}
+      - {series: 'identity_webhook_resources_not_ready{instance="b",kind="CABundle"}', values: 1x5 0x14 1x20}
+    alert_rule_test:
+      - {alertname: IdentityWebhookResourcesNotReady, eval_time: 18m, exp_alerts: []}
+      - alertname: IdentityWebhookResourcesNotReady # once, although both replicas report it
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: CABundle}
+            exp_annotations:
+              summary: At least one CABundle is not Ready. `kubectl get identity-webhook -A -o wide` says why.
+
+  - interval: 1m
+    input_series: # 30 days and 20 minutes
+      - series: identity_webhook_bundle_expiry_timestamp_seconds{instance="a",kind="CABundle",resource_namespace="shop",name="corp"}
+        values: 2593200x40
+      - series: identity_webhook_bundle_expiry_timestamp_seconds{instance="b",kind="CABundle",resource_namespace="shop",name="corp"}
+        values: 2593200x40
+    alert_rule_test:
+      - {alertname: IdentityWebhookBundleExpiring, eval_time: 19m, exp_alerts: []}
+      - alertname: IdentityWebhookBundleExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: CABundle, resource_namespace: shop, name: corp}
+            exp_annotations:
+              summary: A certificate in CABundle corp has less than 30 days left.
+
+  - interval: 1m
+    input_series: # 14 days and 20 minutes, and a replica that has none yet
+      - {series: 'identity_webhook_serving_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210800x40}
+      - {series: 'identity_webhook_serving_certificate_expiry_timestamp_seconds{instance="b"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: IdentityWebhookServingCertificateExpiring, eval_time: 19m, exp_alerts: []}
+      - alertname: IdentityWebhookServingCertificateExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The serving certificate has less than 14 days left. Once it expires, pods are refused.
