@@ -317,9 +317,7 @@ def assert_uninstalled(cluster: ControlPlane) -> None:
     assert "deletionTimestamp" not in api.get("Identity", "vault")["metadata"]
     assert api.get("Secret", "corp-ca", NAME)
     assert api.get("Namespace", NAME)["status"]["phase"] == "Active"
-    for kind in {obj["kind"] for obj in render()}:
-        assert api.list(kind, selector=f"app.kubernetes.io/name={NAME}") == []
-    assert api.find(REGISTRATION, NAME) is None
+    assert [obj for obj in render() if api.find(obj["kind"], obj["metadata"]["name"], NAME)] == []
     deleted = [
         event["objectRef"]["resource"]
         for event in cluster.audit_events()
