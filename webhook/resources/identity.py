@@ -34,6 +34,10 @@ class IdentitySpec(Spec, frozen=True, kw_only=True):
         return next(name for name in IDENTITY_TYPES if getattr(self, name) is not None)
 
     @property
+    def needs_pod_certificates(self) -> bool:
+        return self.certificate is not None and self.certificate.pod_certificate is not None
+
+    @property
     def needed_secret(self) -> tuple[str, frozenset[str]] | None:
         """The name of the Secret that it refers to, and the keys that it uses."""
         if self.certificate and self.certificate.secret:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from webhook.resources.fields import Model, about
+from webhook.resources.names import PRODUCT, SECRETS_ROLE
 
 Timestamp = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 _UNIQUE_BY_TYPE = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
@@ -26,6 +27,16 @@ class Reason(StrEnum):
     NAME_TAKEN = "NameTaken"
     WRITE_REFUSED = "WriteRefused"
     API_MISSING = "APIMissing"
+
+
+REMEDIES: dict[str, str] = {
+    Reason.GRANT_MISSING: (
+        f"It needs a RoleBinding there of ClusterRole {SECRETS_ROLE} to ServiceAccount {PRODUCT}:"
+        " add the namespace to the chart value secretNamespaces."
+    ),
+    Reason.NAME_TAKEN: "An object that is not ours has that name: rename or delete it.",
+    Reason.WRITE_REFUSED: "Look for a quota or a policy there that refuses it.",
+}
 
 
 class NotReady(Exception):

@@ -1,0 +1,66 @@
+"""The label and annotations of the Azure Workload Identity webhook."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from webhook.inject.annotated.common import CloudAnnotations, annotated, bad_annotation, whole_number
+from webhook.inject.candidates import Candidate
+from webhook.inject.injection import Injection, Setting
+from webhook.inject.pod import Pod
+from webhook.inject.refusal import Cause, Refusal
+from webhook.inject.types import azure
+from webhook.inject.wishes import Wishes
+from webhook.resources.clouds import Azure
+from webhook.resources.text import quote
+
+_PREFIX = "azure.workload.identity/"
+OPT_IN_LABEL = f"{_PREFIX}use"
+PROXY = f"{_PREFIX}inject-proxy-sidecar"
+_EXPIRATION = f"{_PREFIX}service-account-token-expiration"
+_TOKEN_LIVES = range(3600, 86400 + 1)
+
+
+def has_proxy(pod: Pod) -> bool:
+    return any(container.name == "azwi-proxy" for container in pod.spec.all_containers)
+
+
+def candidate(wishes: Wishes, settings: CloudAnnotations, has_proxy: bool) -> Candidate:
+    skipped = [name.strip() for name in wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").split(";")]
+    return annotated("azure", wishes, skipped, lambda _: _read(wishes, settings, has_proxy))
+
+
+def _read(wishes: Wishes, settings: CloudAnnotations, has_proxy: bool) -> Injection:
+    if PROXY in wishes.pod_annotations and not has_proxy:
+        # Without the proxy, the program's calls to the metadata service would get it the node's identity.
+        raise Refusal(
+            Cause.BAD_ANNOTATION,
+            f"Annotation {PROXY} asks for Azure's proxy sidecar, which only Azure's webhook adds."
+            " Move the program to an SDK with workload identity, and remove the annotation.",
+        )
+    on_account = wishes.account.annotations
+    identity = Azure(
+        type="WorkloadIdentity",
+        client_id=on_account.get(f"{_PREFIX}client-id"),
+        tenant_id=on_account.get(f"{_PREFIX}tenant-id", settings.azure_tenant_id),
+        cloud=settings.azure_cloud,
+    )
+    injection = azure.describe(identity, Setting(""), _token_life(wishes))
+    return replace(injection, warnings=list(_warnings(wishes, identity)))
+
+
+def _token_life(wishes: Wishes) -> int:
+    text = wishes.pod_annotations.get(_EXPIRATION) or wishes.account.annotations.get(_EXPIRATION)
+    if not text:
+        return azure.DEFAULT_TOKEN_LIFE
+    life = whole_number(text)
+    if life is None or life not in _TOKEN_LIVES:
+        raise bad_annotation(_EXPIRATION, text, f"from {_TOKEN_LIVES[0]} to {_TOKEN_LIVES[-1]} seconds")
+    return life
+
+
+def _warnings(wishes: Wishes, identity: Azure) -> Iterator[str]:
+    if identity.tenant_id is None:
+        yield f"AZURE_TENANT_ID is not set: set {_PREFIX}tenant-id on the ServiceAccount, or --azure-tenant-id."
+    for key, value in wishes.pod_annotations.items():
+        if key.startswith(f"{_PREFIX}use-") and value.lower() == "true":
+            yield f"Annotation {quote(key)} is ignored: only Azure's webhook offers a custom token endpoint."

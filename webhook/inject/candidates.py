@@ -1,0 +1,114 @@
+"""What could apply to a pod, and in which order."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from webhook.inject.describe import describe
+from webhook.inject.injection import Injection
+from webhook.inject.pod import Traits
+from webhook.inject.refusal import Cause, Refusal
+from webhook.resources.core import Namespace
+from webhook.resources.identity import IdentitySpec
+from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Resource
+from webhook.resources.status import REMEDIES
+from webhook.resources.text import quote
+
+
+class Level(IntEnum):
+    NAMED = 1
+    CLOUD_ANNOTATIONS = 2
+    NAMESPACE = 3
+    CLUSTER = 4
+
+    def __str__(self) -> str:
+        return ("named by annotation", "cloud annotations", "namespace default", "cluster default")[self - 1]
+
+
+class Surroundings(NamedTuple):
+    """What decides whether a candidate can be used, beside the candidate itself."""
+
+    namespace: Namespace
+    traits: Traits
+    has_pod_certificates: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Candidate(ABC):
+    origin: str
+    type: str
+    level: Level
+    priority: int = 0
+    name: str = ""
+    containers: frozenset[str] | None = None  # None: all
+    withheld_from: frozenset[str] = frozenset()  # it wins for these containers too, but gives them nothing
+
+    @property
+    def family(self) -> Family:
+        return BUNDLES if self.type in ("trust", "mount") else IDENTITIES
+
+    @property
+    def rank(self) -> tuple[int, int, str, str]:
+        return self.level, -self.priority, self.name, self.origin
+
+    @abstractmethod
+    def describe(self, surroundings: Surroundings) -> Injection:
+        """Called only for a winner, so that a broken candidate refuses only the pods that would get it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResourceCandidate(Candidate):
+    resource: Resource
+
+    def describe(self, surroundings: Surroundings) -> Injection:
+        resource, namespace = self.resource, surroundings.namespace
+        if problem := _known_failure(resource, surroundings):
+            raise Refusal(Cause.NOT_READY, f"{resource} is not ready: {problem}")
+        injection = describe(resource, surroundings.traits)
+        if not injection.uses_host_path:
+            return injection
+        if surroundings.traits.windows:
+            return Injection(warnings=[f"{resource} is left out: a Linux hostPath cannot serve a Windows pod."])
+        if level := namespace.level_that_forbids_host_paths:
+            raise Refusal(
+                Cause.POD_SECURITY,
+                f"{resource} mounts a hostPath, which Pod Security {quote(level)} forbids in namespace "
+                f"{quote(namespace.name)}. Use a Secret or sources there, or narrow its namespaceSelector.",
+            )
+        return injection
+
+
+@lru_cache(maxsize=2048)
+def candidate_for(resource: Resource, named: bool) -> Candidate:
+    spec = resource.spec
+    by_selector = Level.NAMESPACE if resource.key.namespace else Level.CLUSTER
+    return ResourceCandidate(
+        resource=resource,
+        origin=resource.origin,
+        type=spec.type,
+        level=Level.NAMED if named else by_selector,
+        priority=spec.priority,
+        name=resource.key.name,
+        containers=None if spec.containers is None else frozenset(spec.containers),
+    )
+
+
+def _known_failure(resource: Resource, surroundings: Surroundings) -> str | None:
+    """A failure that would leave the pod waiting for ever. A copy that is merely on its way is none."""
+    spec, status = resource.spec, resource.status
+    if isinstance(spec, BrokenSpec):
+        return spec.problem
+    if isinstance(spec, IdentitySpec) and spec.needs_pod_certificates:
+        return None if surroundings.has_pod_certificates else "this cluster lacks the PodCertificateRequest API."
+    ready = status.ready
+    if not ready or ready.status != "False" or ready.observed_generation != resource.generation:
+        return None
+    if status.built is False:
+        return ready.message
+    namespace = surroundings.namespace.name
+    if reason := (status.unserved_namespaces or {}).get(namespace):
+        # The condition's message may name other tenants' namespaces.
+        return f"its copy cannot be made in namespace {quote(namespace)} ({reason}). {REMEDIES.get(reason, '')}".strip()
+    return None

@@ -1,0 +1,82 @@
+"""From a pod and its candidates to a patch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from webhook.inject.injection import Injection
+from webhook.inject.patch.ephemeral import patch_ephemeral
+from webhook.inject.patch.operations import Draft, Note, Operation
+from webhook.inject.patch.plan import plan_for
+from webhook.inject.patch.pod import PodPatch
+from webhook.inject.pod import Pod
+from webhook.inject.refusal import Refusal
+from webhook.inject.selection import Choice, Contest
+from webhook.resources.text import quote, some
+
+MOST_WARNINGS = 16
+
+
+class Decision(Struct, gc=False):
+    operations: Sequence[Operation] = ()
+    warnings: Sequence[str] = ()
+    choices: dict[str, Choice] = {}  # by container
+    notes: Sequence[Note] = ()
+
+
+def decide(pod: Pod, contest: Contest) -> Decision:
+    choices = {container.name: contest.choice_for(container.name) for container in pod.spec.all_containers}
+    skip_env, windows = contest.wishes.skip_env, contest.surroundings.traits.windows
+    plans = {choice: plan_for(choice.injections, skip_env, windows) for choice in dict.fromkeys(choices.values())}
+    patch = PodPatch(pod, lambda container: plans[choices[container]])
+
+    warnings = [*contest.wishes.warnings, *[warning for choice in plans for warning in choice.warnings]]
+    if contest.singled_out:
+        warnings += contest.unknown_containers(list(choices))
+    if patch.notes:
+        warnings += _as_warnings(patch.notes)
+    return Decision(patch.operations, _few(warnings), choices, patch.notes)
+
+
+def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
+    """Gives each new ephemeral container the strongest Trust bundle whose volume the pod has."""
+    draft = Draft()
+    known = {container.name for container in old.spec.ephemeral_containers or ()}
+    wishes, windows = contest.wishes, contest.surroundings.traits.windows
+    for index, container in enumerate(pod.spec.ephemeral_containers or ()):
+        if container.name in known or container.name in wishes.skip_containers:
+            continue
+        # It should see the world as the container that it debugs does.
+        neighbours = [container.name, container.target_container_name, *(c.name for c in pod.spec.all_containers)]
+        for bundle in _trust_bundles(contest, [name for name in neighbours if name]):
+            if patch_ephemeral(draft, index, container, pod.spec, plan_for((bundle,), wishes.skip_env, windows)):
+                break
+    return Decision(draft.operations, _few(list(_as_warnings(draft.notes))))
+
+
+def _trust_bundles(contest: Contest, containers: Sequence[str]) -> Iterator[Injection]:
+    """All that each container could get, since the pod may be older than the present winner."""
+    bundles = [candidate for candidate in contest.ranked if candidate.type == "trust"]
+    for container in containers:
+        for candidate in bundles:
+            if candidate.containers is None or container in candidate.containers:
+                with suppress(Refusal):
+                    if (injection := candidate.describe(contest.surroundings)).mounts:
+                        yield injection
+
+
+def _as_warnings(notes: Sequence[Note]) -> Iterator[str]:
+    containers: dict[str, list[str]] = {}
+    for note in notes:
+        if note.is_warning:
+            containers.setdefault(f"{note.origin} {note.text}.", []).append(quote(note.container))
+    return (f"Container {some(names, 3)}: {text}" for text, names in containers.items())
+
+
+def _few(warnings: list[str]) -> list[str]:
+    if len(warnings) < 2:
+        return warnings
+    distinct = list(dict.fromkeys(warnings))
+    rest = len(distinct) - MOST_WARNINGS
+    return distinct if rest <= 0 else [*distinct[:MOST_WARNINGS], f"And {rest} more warnings."]

@@ -1,0 +1,141 @@
+"""What one bundle or identity needs, said without a word about pods or JSON Patch."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from webhook.resources.common import ConflictPolicy
+from webhook.resources.core import Json
+
+# The API server fills in defaults between two passes. Volumes spell them out, so that they still compare equal.
+DEFAULT_MODE = 0o644
+
+
+@dataclass(frozen=True)
+class Volume:
+    name: str
+    source: Json
+
+
+@dataclass(frozen=True)
+class Mount:
+    volume: Volume
+    path: str
+
+
+@dataclass(frozen=True)
+class Text:
+    """A value that reaches the process exactly as it is."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Template:
+    """A value in which $(NAME) expands."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class File:
+    """The path of a file in one of our mounts, spelled as the pod's system spells it, within `pattern`."""
+
+    directory: str
+    name: str
+    pattern: str = "{}"
+
+    @property
+    def path(self) -> str:
+        return posixpath.join(self.directory, self.name)
+
+
+@dataclass(frozen=True)
+class SecretKey:
+    secret: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    value: Text | Template | File | SecretKey
+    on_conflict: ConflictPolicy | Literal["Append"] | None = None  # None: as the injection says
+    yields_to: frozenset[str] = frozenset()  # under Keep, a container that has any of these does not get this one
+
+
+@dataclass(frozen=True, eq=False)
+class Injection:
+    mounts: Sequence[Mount] = ()
+    env: Sequence[Variable] = ()
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    rivals: frozenset[str] = frozenset()  # variables that make an SDK prefer another credential
+    warnings: Sequence[str] = ()
+
+    # A type leaves the rest to `describe`, which fills it from the shared fields.
+    origin: str = ""
+    type: str = ""
+    digest: str = ""
+    on_conflict: ConflictPolicy = "Keep"
+    remove_env: frozenset[str] = frozenset()
+
+    @property
+    def is_identity(self) -> bool:
+        return self.type not in ("trust", "mount")
+
+    @property
+    def uses_host_path(self) -> bool:
+        return any("hostPath" in mount.volume.source for mount in self.mounts)
+
+    @cached_property
+    def without_mounts(self) -> "Injection":
+        """What is left for a container whose own mount is in the way."""
+        return replace(self, mounts=(), annotations={}, env=[v for v in self.env if not self._points_into_mount(v)])
+
+    def _points_into_mount(self, variable: Variable) -> bool:
+        if isinstance(variable.value, Template):
+            files = [f"$({other.name})" for other in self.env if isinstance(other.value, File)]
+            return any(text in variable.value.text for text in [*files, *(mount.path for mount in self.mounts)])
+        return isinstance(variable.value, File)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a type finds itself: the names and paths that the shared fields and the pod decide."""
+
+    generated_name: str
+    mount_path: str | None = None
+    copied: bool = False  # its Secret is in the webhook's namespace, so pods get a copy
+    has_fs_group: bool = False
+
+    def directory(self, default: str) -> str:
+        return self.mount_path.rstrip("/") if self.mount_path else default
+
+    def secret_name(self, name: str) -> str:
+        return self.generated_name if self.copied else name
+
+
+def text_variables(**values: str | None) -> list[Variable]:
+    """Leaves out the empty ones: SDKs take an empty variable for a broken one."""
+    return [Variable(name, Text(value)) for name, value in values.items() if value]
+
+
+def secret_source(name: str, keys_by_file: Mapping[str, str], mode: int) -> Json:
+    items = [{"key": key, "path": file} for file, key in keys_by_file.items()]
+    return {"secret": {"secretName": name, "items": items, "defaultMode": mode}}
+
+
+def private_mode(setting: Setting) -> int:
+    """The tightest mode that a non-root container can read. Adding an fsGroup would change its other volumes."""
+    return 0o440 if setting.has_fs_group else 0o444
+
+
+def token_projection(audience: str, seconds: int, file: str) -> Json:
+    for_audience = {"audience": audience} if audience else {}
+    return {"serviceAccountToken": {**for_audience, "expirationSeconds": seconds, "path": file}}
+
+
+def projected_source(*projections: Json) -> Json:
+    return {"projected": {"sources": list(projections), "defaultMode": DEFAULT_MODE}}

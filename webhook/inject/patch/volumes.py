@@ -1,0 +1,97 @@
+"""The pod's volumes: which are ours, which we want, and when one of the user's can stand in for ours."""
+
+import posixpath
+from collections.abc import Container
+
+from webhook.inject.patch.operations import Draft
+from webhook.inject.patch.plan import Naming, PlannedMount
+from webhook.inject.patch.record import Record, mark
+from webhook.inject.pod import PodSpec
+from webhook.resources.core import Json
+from webhook.resources.names import OUR_PREFIX
+
+
+class Volumes:
+    __slots__ = ("_existing", "_ours", "_theirs", "prefix", "wanted")
+
+    def __init__(self, spec: PodSpec, record: Record | None, prefix: str | tuple[()] = OUR_PREFIX) -> None:
+        self.prefix = prefix  # of the volumes that are ours whatever the record says
+        self._existing = spec.volumes or []
+        self._ours: dict[int, Json] = {}
+        self._theirs: dict[str, Json] = {}
+        self.wanted: dict[str, Naming] = {}
+        recorded = _recorded(spec, record) if record else ()
+        for index, volume in enumerate(self._existing):
+            name = str(volume.get("name"))
+            if name.startswith(prefix) or name in recorded:
+                self._ours[index] = volume
+            else:
+                self._theirs[name] = volume
+
+    def claim(self, mount: PlannedMount) -> Naming:
+        """Makes sure that the pod will have the volume, and says under which name."""
+        usual = mount.usual
+        name = usual.mount.name
+        if name in self._theirs:
+            if self.stands_in(name, mount):
+                return usual
+        elif self.wanted.setdefault(name, usual).volume_mark == usual.volume_mark:
+            return usual
+        return self.wanted.setdefault(mount.fallback.mount.name, mount.fallback)
+
+    def stands_in(self, name: str, mount: PlannedMount) -> bool:
+        """Whether the user's volume of this name holds the files that ours would."""
+        return name in self._theirs and holds_the_same(self._theirs[name], mount.usual.volume)
+
+    def write(self, draft: Draft) -> None:
+        missing = [naming.volume for naming in self.wanted.values()]
+        stale = []
+        for index, volume in self._ours.items():
+            if volume in missing:
+                missing.remove(volume)
+            else:
+                stale.append(index)
+        draft.edit("/spec/volumes", self._existing, stale, missing)
+
+
+def _recorded(spec: PodSpec, record: Record) -> Container[str]:
+    """The volumes that match the record, but for any that the user has come to mount too."""
+    marks = set(record.pod.split())
+    names = {str(volume.get("name")) for volume in spec.volumes or () if marks and mark(volume) in marks}
+    for container in spec.all_containers:
+        for mount in container.volume_mounts or ():
+            if mount.name in names and mark(mount) not in record.containers.get(container.name, ""):
+                names.remove(mount.name)
+    return names
+
+
+def holds_the_same(theirs: Json, ours: Json) -> bool:
+    """Modes, token lifetimes and extra files may differ."""
+    try:
+        if "hostPath" in ours:
+            return bool(posixpath.normpath(theirs["hostPath"]["path"]) == posixpath.normpath(ours["hostPath"]["path"]))
+        if "secret" in ours:
+            return _shows_the_same_keys(theirs["secret"], ours["secret"])
+        if "configMap" in ours:
+            return theirs["configMap"]["name"] == ours["configMap"]["name"] and not theirs["configMap"].get("items")
+        if "projected" in ours:
+            return all(source in _projections(theirs) for source in _projections(ours))
+        if "downwardAPI" in ours:
+            return all(item in theirs["downwardAPI"]["items"] for item in ours["downwardAPI"]["items"])
+        return bool(theirs["csi"] == ours["csi"])
+    except (LookupError, TypeError, AttributeError):
+        return False  # another kind of volume, or a malformed one that the API server will refuse
+
+
+def _shows_the_same_keys(theirs: Json, ours: Json) -> bool:
+    shown = {item["path"]: item["key"] for item in theirs.get("items") or ()}
+    return theirs["secretName"] == ours["secretName"] and all(
+        item["key"] == (shown.get(item["path"]) if shown else item["path"]) for item in ours["items"]
+    )
+
+
+def _projections(volume: Json) -> list[object]:
+    return [
+        (token.get("audience", ""), token["path"]) if (token := source.get("serviceAccountToken")) else source
+        for source in volume["projected"]["sources"]
+    ]

@@ -1,0 +1,153 @@
+"""A view of the few fields of a pod that a decision reads.
+
+The pod is never encoded again, so the fields that this view skips, known or not, cannot be lost.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Raw, Struct, field
+
+from webhook.resources.core import Json
+
+_OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
+_WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
+
+
+class EnvVar(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    name: str
+    value: str | None = None
+    value_from: Any = None
+
+
+class VolumeMount(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    name: str
+    mount_path: str
+    read_only: bool | None = None
+    sub_path: str | None = None
+    sub_path_expr: str | None = None
+
+
+class Container(Struct, rename="camel", gc=False):
+    name: str
+    env: list[EnvVar] | None = None
+    volume_mounts: list[VolumeMount] | None = None
+    target_container_name: str | None = None
+
+
+class _NodeRequirement(Struct, gc=False):
+    key: str = ""
+    operator: str = ""
+    values: list[str] | None = None
+
+    @property
+    def means_windows(self) -> bool:
+        if self.key == _WINDOWS_BUILD_LABEL:
+            return self.operator in ("In", "Exists")
+        return self.key in _OS_LABELS and (self.operator, self.values) in (("In", ["windows"]), ("NotIn", ["linux"]))
+
+
+class _NodeTerm(Struct, rename="camel", gc=False):
+    match_expressions: list[_NodeRequirement] | None = None
+
+
+class _NodeSelector(Struct, rename="camel", gc=False):
+    node_selector_terms: list[_NodeTerm] | None = None
+
+
+class _NodeAffinity(Struct, gc=False):
+    required: _NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class _Affinity(Struct, rename="camel", gc=False):
+    node_affinity: _NodeAffinity | None = None
+
+
+class _WindowsOptions(Struct, rename="camel", gc=False):
+    host_process: bool | None = None
+
+
+class _SecurityContext(Struct, rename="camel", gc=False):
+    fs_group: int | None = None
+    windows_options: _WindowsOptions | None = None
+
+
+class _OS(Struct, gc=False):
+    name: str = ""
+
+
+class Traits(NamedTuple):
+    """All that an injection may know about a pod."""
+
+    windows: bool = False
+    has_fs_group: bool = False
+
+
+class PodSpec(Struct, rename="camel", gc=False):
+    containers: list[Container]
+    init_containers: list[Container] | None = None
+    ephemeral_containers: list[Container] | None = None
+    volumes: list[Json] | None = None
+    service_account_name: str | None = None
+    service_account: str | None = None  # the deprecated spelling, which a manifest may still use
+    security_context: _SecurityContext | None = None
+    os: _OS | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: _Affinity | None = None
+
+    @property
+    def account_name(self) -> str:
+        return self.service_account_name or self.service_account or "default"
+
+    @property
+    def all_containers(self) -> Sequence[Container]:
+        """Those that exist when a pod is created."""
+        return self.init_containers + self.containers if self.init_containers else self.containers
+
+    @property
+    def traits(self) -> Traits:
+        context = self.security_context
+        return Traits(self._is_windows(), context is not None and context.fs_group is not None)
+
+    def _is_windows(self) -> bool:
+        if self.os and self.os.name:
+            return self.os.name == "windows"
+        if (labels := self.node_selector) and (
+            _WINDOWS_BUILD_LABEL in labels or "windows" in map(labels.get, _OS_LABELS)
+        ):
+            return True
+        if self.security_context and (options := self.security_context.windows_options) and options.host_process:
+            return True
+        required = self.affinity and self.affinity.node_affinity and self.affinity.node_affinity.required
+        if not required or not (alternatives := required.node_selector_terms):
+            return False
+        return all(any(part.means_windows for part in term.match_expressions or ()) for term in alternatives)
+
+
+class PodMetadata(Struct, rename="camel", gc=False):
+    name: str | None = None
+    generate_name: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: Raw = Raw(b"null")  # read only for an Event
+
+
+class Pod(Struct, gc=False):
+    spec: PodSpec
+    metadata: PodMetadata | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return (self.metadata and self.metadata.labels) or {}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return (self.metadata and self.metadata.annotations) or {}
+
+    @property
+    def display_name(self) -> str:
+        return (self.metadata and (self.metadata.name or self.metadata.generate_name)) or ""
+
+    @property
+    def is_mirror(self) -> bool:
+        return "kubernetes.io/config.mirror" in self.annotations

@@ -1,0 +1,25 @@
+"""Why a pod cannot be served."""
+
+from enum import StrEnum
+
+from webhook.resources.text import InputError
+
+
+class Cause(StrEnum):
+    """Few and stable: they label a metric and name Events."""
+
+    NOT_FOUND = "NotFound"
+    AMBIGUOUS = "Ambiguous"
+    PATH_CLASH = "PathClash"
+    POD_SECURITY = "PodSecurity"
+    NOT_READY = "NotReady"
+    BAD_ANNOTATION = "BadAnnotation"
+    BAD_POD = "BadPod"
+    UNAVAILABLE = "Unavailable"
+    INTERNAL = "Internal"
+
+
+class Refusal(InputError):
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause

@@ -1,0 +1,85 @@
+"""What a pod and its ServiceAccount ask for by annotation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from webhook.inject.refusal import Cause, Refusal
+from webhook.resources import names
+from webhook.resources.core import ServiceAccount, annotations_that_matter
+from webhook.resources.kinds import BUNDLES, IDENTITIES, Family
+from webhook.resources.text import closest, quote
+
+MOST_NAMES = 32  # each may cost a live read
+MOST_SKIPPED = 256
+_MOST_KEYS_CHECKED = 32
+_LONGEST_REMEMBERED = 4096
+
+_KEYS = (names.CA_BUNDLES, names.IDENTITIES, names.SKIP_CONTAINERS, names.SKIP_ENV)
+_OUR_OWN = (names.INJECTED, names.REFRESHED, f"{names.GROUP}/gcp-")
+
+
+class Named(NamedTuple):
+    family: Family
+    reference: str
+    asked_by: str
+
+
+@dataclass(frozen=True, eq=False)
+class Wishes:
+    account: ServiceAccount
+    pod_annotations: Mapping[str, str]
+    named: tuple[Named, ...]
+    only_named: frozenset[Family]
+    skip_containers: frozenset[str]
+    skip_env: frozenset[str]
+    warnings: tuple[str, ...]
+
+
+def read_wishes(pod_annotations: Mapping[str, str], account: ServiceAccount) -> Wishes:
+    relevant = annotations_that_matter(pod_annotations)
+    is_small = not relevant or sum([len(key) + len(value) for key, value in relevant]) <= _LONGEST_REMEMBERED
+    return (_read if is_small else _read.__wrapped__)(relevant, account)
+
+
+@lru_cache(maxsize=1024)
+def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount) -> Wishes:
+    on_pod = dict(relevant)
+    of_account = f"ServiceAccount {quote(account.name)}"
+
+    def asked_by(key: str) -> str:
+        return f"{'pod' if key in on_pod else of_account} annotation {key}"
+
+    def entries(key: str, most: int) -> list[str]:
+        text = on_pod.get(key, account.annotations.get(key, ""))
+        listed = list(dict.fromkeys(text.replace(",", " ").split(maxsplit=4 * most)))
+        if len(listed) > most or text.count(",") > 4 * most:
+            raise Refusal(Cause.BAD_ANNOTATION, f"The {asked_by(key)} lists more than {most} names.")
+        return listed
+
+    lists = {family: entries(family.annotation, MOST_NAMES) for family in (BUNDLES, IDENTITIES)}
+    return Wishes(
+        account=account,
+        pod_annotations=on_pod,
+        named=tuple(
+            Named(family, reference, asked_by(family.annotation))
+            for family, references in lists.items()
+            for reference in references
+            if reference != "none"
+        ),
+        only_named=frozenset(family for family, references in lists.items() if "none" in references),
+        skip_containers=frozenset(entries(names.SKIP_CONTAINERS, MOST_SKIPPED)),
+        skip_env=frozenset(entries(names.SKIP_ENV, MOST_SKIPPED)),
+        warnings=(*_mistyped(on_pod, "Pod"), *_mistyped(account.annotations, of_account)),
+    )
+
+
+def _mistyped(annotations: Mapping[str, str], holder: str) -> Iterator[str]:
+    unknown = [key for key in annotations if key not in _KEYS and not key.startswith(_OUR_OWN)]
+    for key in unknown[:_MOST_KEYS_CHECKED]:
+        in_our_group = key.startswith(f"{names.GROUP}/")
+        if key == names.INJECT:
+            yield f"{holder} annotation {key} has no effect. It is a label."
+        elif meant := closest(key, _KEYS, cutoff=0.6 if in_our_group else 0.85):
+            yield f"{holder} annotation {quote(key)} has no effect. Did you mean {quote(meant)}?"
