@@ -34,7 +34,7 @@ def parse(kind: Kind, metadata: Metadata, spec: Any, status: Any = None) -> Reso
     return Resource(
         key=Key(kind, metadata.namespace if kind.scope == "Namespaced" else "", metadata.name),
         spec=_salvage(kind, fields, found) if found else msgspec.convert(fields, kind.spec),
-        status=_status(kind, status),
+        status=parse_status(kind, status),
         uid=metadata.uid,
         generation=metadata.generation,
         deleting=metadata.deletion_timestamp is not None,
@@ -53,7 +53,7 @@ def _salvage(kind: Kind, fields: Json, found: list[Problem]) -> BrokenSpec:
     return msgspec.convert(sound | {"claimedType": claimed, "problem": "; ".join(map(str, found))}, BrokenSpec)
 
 
-def _status(kind: Kind, status: Any) -> Status:
+def parse_status(kind: Kind, status: Any) -> Status:
     try:
         return msgspec.convert(status or {}, kind.status)
     except msgspec.ValidationError:

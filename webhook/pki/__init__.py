@@ -1,0 +1,1 @@
+"""Certificates: read, merge, encode and issue. Pure; the time is passed in."""

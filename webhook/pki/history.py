@@ -1,0 +1,54 @@
+"""What a bundle held last, so that it can overlap a rotation and outlive a broken source."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import msgspec
+
+from webhook.pki.certificate import Certificate, to_pem
+from webhook.pki.read import read_certificates
+from webhook.resources.text import InputError
+
+# A stored format: later releases must go on reading these keys as they are.
+_CERTIFICATES = "certificates.pem"
+_LEFT_AT = "left-at.json"
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+@dataclass(frozen=True)
+class History:
+    """A bundle's own certificates: never public roots, nor those of a required bundle."""
+
+    certificates: frozenset[Certificate] = frozenset()
+    left_at: Mapping[str, datetime] = field(default_factory=dict)  # by fingerprint, for those no longer in a source
+
+    def after(self, current: frozenset[Certificate], now: datetime) -> "History":
+        gone = self.certificates - current
+        return History(current | gone, {each.fingerprint: self.left_at.get(each.fingerprint, now) for each in gone})
+
+    def overdue(self, overlap: timedelta, now: datetime) -> set[str]:
+        return {fingerprint for fingerprint, left in self.left_at.items() if left + overlap <= now}
+
+    def without(self, fingerprints: Collection[str]) -> "History":
+        return History(
+            frozenset(each for each in self.certificates if each.fingerprint not in fingerprints),
+            {fingerprint: left for fingerprint, left in self.left_at.items() if fingerprint not in fingerprints},
+        )
+
+    @property
+    def current(self) -> list[Certificate]:
+        return sorted(each for each in self.certificates if each.fingerprint not in self.left_at)
+
+    def encode(self) -> dict[str, bytes]:
+        return {_CERTIFICATES: to_pem(self.certificates), _LEFT_AT: msgspec.json.encode(self.left_at, order="sorted")}
+
+    @classmethod
+    def decode(cls, data: Mapping[str, bytes]) -> "History | None":
+        try:
+            certificates = read_certificates(data[_CERTIFICATES]) if data[_CERTIFICATES] else []
+            return cls(frozenset(certificates), msgspec.json.decode(data[_LEFT_AT], type=dict[str, _Moment]))
+        except (KeyError, InputError, msgspec.DecodeError):
+            return None

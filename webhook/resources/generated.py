@@ -1,0 +1,24 @@
+"""The ConfigMaps and Secrets that we make."""
+
+from collections.abc import Mapping
+
+from webhook.resources import names
+from webhook.resources.bundle import TRUSTSTORE_FILE
+from webhook.resources.core import DataKind, Json
+from webhook.resources.kinds import Resource
+
+
+def generated_object(
+    kind: DataKind, namespace: str, name: str, files: Mapping[str, bytes], owner: Resource | None
+) -> Json:
+    """Values that are bytes become base64 when this is encoded as JSON, which is what the API wants."""
+    metadata: Json = {"name": name, "namespace": namespace, "labels": {names.MANAGED_BY: names.PRODUCT}}
+    if owner:
+        reference = {"apiVersion": names.API_VERSION, "kind": owner.key.kind.name, "name": owner.key.name}
+        metadata["ownerReferences"] = [reference | {"uid": owner.uid, "controller": True}]
+    document = {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+    if kind == "Secret":
+        return document | {"type": "Opaque", "data": files}
+    binary = {key: value for key, value in files.items() if key == TRUSTSTORE_FILE}
+    text = {key: value.decode() for key, value in files.items() if key not in binary}
+    return document | {"data": text} | ({"binaryData": binary} if binary else {})

@@ -1,0 +1,56 @@
+"""Where pods are found in a manifest."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from webhook.resources.core import Json
+from webhook.resources.text import InputError, quote
+
+_TEMPLATE_PATHS = {
+    ("", "Pod"): (),
+    ("", "ReplicationController"): ("spec", "template"),
+    **{("apps", kind): ("spec", "template") for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")},
+    ("batch", "Job"): ("spec", "template"),
+    ("batch", "CronJob"): ("spec", "jobTemplate", "spec", "template"),
+}
+
+
+def group_and_kind(document: Json) -> tuple[str, str]:
+    return str(document.get("apiVersion", "")).rpartition("/")[0], str(document.get("kind", ""))
+
+
+def objects_in(documents: list[Json]) -> Iterator[Json]:
+    """Opens Lists. The items of a typed one, such as a PodList, may leave their kind unsaid."""
+    for document in documents:
+        kind, items = str(document.get("kind")), document.get("items")
+        if kind.endswith("List") and isinstance(items, list):
+            items = [item for item in items if isinstance(item, dict)]
+            for item in items if kind != "List" else ():
+                item.setdefault("apiVersion", document.get("apiVersion"))
+                item.setdefault("kind", kind.removesuffix("List"))
+            yield from objects_in(items)
+        else:
+            yield document
+
+
+def pod_template(document: Json) -> Json | None:
+    """The part that has a pod's `metadata` and `spec`, if this kind has one."""
+    path = _TEMPLATE_PATHS.get(group_and_kind(document))
+    if path is None:
+        return None
+    template: Any = document
+    for step in path:
+        template = template.get(step)
+        if not isinstance(template, dict):
+            raise InputError(f"it has no {'.'.join(path)}.")
+    return template  # type: ignore[no-any-return]
+
+
+def metadata_field(document: Json, name: str) -> str:
+    metadata = document.get("metadata")
+    return str(metadata.get(name) or "") if isinstance(metadata, dict) else ""
+
+
+def title(document: Json) -> str:
+    name = metadata_field(document, "name") or metadata_field(document, "generateName")
+    return f"{quote(document.get('kind', 'object'))[1:-1]} {quote(name)}"
