@@ -1,10 +1,11 @@
 """From a pod and its candidates to a patch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 
+from webhook.inject.candidates import ResourceCandidate
 from webhook.inject.injection import Injection
 from webhook.inject.patch.ephemeral import patch_ephemeral
 from webhook.inject.patch.operations import Draft, Note, Operation
@@ -13,6 +14,7 @@ from webhook.inject.patch.pod import PodPatch
 from webhook.inject.pod import Pod
 from webhook.inject.refusal import Refusal
 from webhook.inject.selection import Choice, Contest
+from webhook.resources.kinds import Resource
 from webhook.resources.text import quote, some
 
 MOST_WARNINGS = 16
@@ -23,6 +25,13 @@ class Decision(Struct, gc=False):
     warnings: Sequence[str] = ()
     choices: dict[str, Choice] = {}  # by container
     notes: Sequence[Note] = ()
+    types: Collection[str] = ()
+
+    @property
+    def resources(self) -> list[Resource]:
+        """Those that any container gets."""
+        winners = (each.candidate for choice in self.choices.values() for each in choice.verdicts if each.applies)
+        return list(dict.fromkeys(each.resource for each in winners if isinstance(each, ResourceCandidate)))
 
 
 def decide(pod: Pod, contest: Contest) -> Decision:
@@ -36,7 +45,8 @@ def decide(pod: Pod, contest: Contest) -> Decision:
         warnings += contest.unknown_containers(list(choices))
     if patch.notes:
         warnings += _as_warnings(patch.notes)
-    return Decision(patch.operations, _few(warnings), choices, patch.notes)
+    types = {injection.type for choice in plans for injection in choice.injections}
+    return Decision(patch.operations, _few(warnings), choices, patch.notes, types)
 
 
 def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
@@ -52,7 +62,7 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
         for bundle in _trust_bundles(contest, [name for name in neighbours if name]):
             if patch_ephemeral(draft, index, container, pod.spec, plan_for((bundle,), wishes.skip_env, windows)):
                 break
-    return Decision(draft.operations, _few(list(_as_warnings(draft.notes))))
+    return Decision(draft.operations, _few(list(_as_warnings(draft.notes))), types=["trust"])
 
 
 def _trust_bundles(contest: Contest, containers: Sequence[str]) -> Iterator[Injection]:

@@ -6,9 +6,9 @@ The pod is never encoded again, so the fields that this view skips, known or not
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from msgspec import Raw, Struct, field
+from msgspec import DecodeError, Raw, Struct, field, json
 
-from webhook.resources.core import Json
+from webhook.resources.core import Json, Metadata, Owner
 
 _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
@@ -129,7 +129,7 @@ class PodMetadata(Struct, rename="camel", gc=False):
     generate_name: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    owner_references: Raw = Raw(b"null")  # read only for an Event
+    owner_references: Raw = Raw(b"null")  # decoded only when asked for
 
 
 class Pod(Struct, gc=False):
@@ -147,6 +147,14 @@ class Pod(Struct, gc=False):
     @property
     def display_name(self) -> str:
         return (self.metadata and (self.metadata.name or self.metadata.generate_name)) or ""
+
+    @property
+    def controller(self) -> Owner | None:
+        try:
+            owners = json.decode(self.metadata.owner_references, type=list[Owner] | None) if self.metadata else None
+        except (DecodeError, UnicodeError):
+            return None
+        return Metadata(owner_references=owners).controller
 
     @property
     def is_mirror(self) -> bool:

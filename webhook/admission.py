@@ -1,0 +1,118 @@
+"""Gathers the facts about a pod, and hands them to the pure core. The server and every command come through here."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from webhook.inject.annotated import CloudAnnotations, cloud_candidates
+from webhook.inject.candidates import Surroundings, candidate_for
+from webhook.inject.decision import Decision, decide, decide_ephemeral
+from webhook.inject.pod import Pod
+from webhook.inject.refusal import Cause, Refusal
+from webhook.inject.selection import Contest, contest
+from webhook.inject.wishes import Named, Wishes, read_wishes
+from webhook.kube.errors import ApiError
+from webhook.resources import names
+from webhook.resources.core import Namespace, ServiceAccount
+from webhook.resources.fields import DNS_NAME
+from webhook.resources.kinds import Resource
+from webhook.resources.text import did_you_mean, quote
+from webhook.state.state import State
+
+# An admission makes at most two rounds of live reads, and both fit in the registration's timeout.
+LIVE_READ_SECONDS = 3
+
+
+class Admission:
+    def __init__(self, state: State, clouds: CloudAnnotations) -> None:
+        self.state = state
+        self._clouds = clouds
+
+    async def admit(self, pod: Pod, namespace: str) -> Decision:
+        """Raises Refusal when the pod cannot have what it should."""
+        return Decision() if pod.is_mirror else decide(pod, await self.gather(pod, namespace))
+
+    async def admit_ephemeral(self, pod: Pod, old: Pod, namespace: str) -> Decision:
+        # An identity that has since been deleted is no reason to deny a debugger the CA.
+        return decide_ephemeral(pod, old, await self.gather(pod, namespace, tolerant=True))
+
+    async def gather(self, pod: Pod, namespace_name: str, tolerant: bool = False) -> Contest:
+        state = self.state
+        namespace = state.namespaces.get(namespace_name)
+        account = state.accounts.get((namespace_name, pod.spec.account_name))
+        # We are called only for namespaces that opted in, so a cached one without the label is out of date.
+        if namespace is None or account is None or not namespace.opted_in:
+            namespace, account = await self._read_context(namespace_name, pod.spec.account_name, namespace, account)
+
+        wishes = read_wishes(pod.annotations, account)
+        named = [
+            self._usable(state.catalog.get(n.family.resolve(n.reference, namespace.name)), namespace)
+            for n in wishes.named
+        ]
+        if None in named and not tolerant:
+            namespace, named = await self._read_named(namespace, wishes, named)
+
+        candidates = [candidate_for(resource, False) for resource in state.catalog.selecting(namespace, pod.labels)]
+        if named:
+            candidates += [candidate_for(resource, True) for resource in named if resource]
+        if self._clouds.clouds:
+            candidates += cloud_candidates(pod, wishes, self._clouds)
+        return contest(tuple(candidates), wishes, Surroundings(namespace, pod.spec.traits, state.has_pod_certificates))
+
+    async def _read_context(
+        self, name: str, account_name: str, namespace: Namespace | None, account: ServiceAccount | None
+    ) -> tuple[Namespace, ServiceAccount]:
+        async with _live_reads():
+            if namespace is None or not namespace.opted_in:
+                namespace = await self.state.read_namespace(name)
+            account = account or await self.state.read_account(name, account_name)
+        if namespace is None:
+            raise Refusal(Cause.NOT_FOUND, f"Namespace {quote(name)} does not exist.")
+        if account is None:
+            raise Refusal(Cause.NOT_FOUND, f"ServiceAccount {quote(account_name)} is not in namespace {quote(name)}.")
+        return namespace, account
+
+    async def _read_named(
+        self, namespace: Namespace, wishes: Wishes, cached: list[Resource | None]
+    ) -> tuple[Namespace, list[Resource | None]]:
+        """A missing object and a forbidden one take the same path, so a tenant cannot tell them apart."""
+        found: list[Resource | None] = []
+        async with _live_reads():
+            for named, resource in zip(wishes.named, cached, strict=True):
+                key = named.family.resolve(named.reference, namespace.name)
+                if resource is None and len(key.name) <= 253 and re.fullmatch(DNS_NAME, key.name):
+                    if not key.namespace:
+                        namespace = await self.state.read_namespace(namespace.name) or namespace
+                    resource = self._usable(await self.state.read_resource(key), namespace)
+                if resource is None:
+                    raise self._not_found(named, namespace)
+                found.append(resource)
+        return namespace, found
+
+    @staticmethod
+    def _usable(resource: Resource | None, namespace: Namespace) -> Resource | None:
+        return resource if resource and resource.is_usable_in(namespace) else None
+
+    def _not_found(self, named: Named, namespace: Namespace) -> Refusal:
+        key = named.family.resolve(named.reference, namespace.name)
+        usable = [each.key for each in self.state.catalog.usable_in(namespace) if each.family is named.family]
+        twins = [other.reference for other in usable if other.name == key.name]
+        hint = (
+            f" Did you mean {quote(twins[0])}?"
+            if twins
+            else did_you_mean(named.reference, (k.reference for k in usable))
+        )
+        is_cluster = named.reference.startswith(names.CLUSTER_PREFIX)
+        where = "does not exist or is not available in" if is_cluster else "is not in"
+        return Refusal(Cause.NOT_FOUND, f"{key} {where} namespace {quote(namespace.name)} ({named.asked_by}).{hint}")
+
+
+@asynccontextmanager
+async def _live_reads() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(LIVE_READ_SECONDS):
+            yield
+    except (ApiError, TimeoutError) as error:
+        cause = str(error) or f"no answer in {LIVE_READ_SECONDS} s"
+        raise Refusal(Cause.UNAVAILABLE, f"Cannot read from the API server: {cause}") from error

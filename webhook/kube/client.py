@@ -1,0 +1,185 @@
+"""Requests to the API server. Each caller names the type to decode, and so pays only for the fields that it reads."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from webhook import __version__
+from webhook.kube.credentials import Credentials, load_credentials
+from webhook.kube.errors import ApiError
+from webhook.resources import names
+from webhook.resources.core import Json, Object
+from webhook.resources.text import InputError
+
+T = TypeVar("T")
+
+# Small enough that decoding one page does not hold up an admission.
+PAGE_SIZE = 200
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
+
+
+class ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int = 0
+
+
+class Page(Struct, Generic[T]):
+    metadata: ListMetadata
+    items: list[T] | None = None
+
+
+class Client:
+    """When asked for `Object`, it has the server send metadata alone."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, credentials: Credentials, reload: Callable[[], Awaitable[Credentials]]
+    ) -> None:
+        self._session, self._credentials, self._reload = session, credentials, reload
+        self.namespace = credentials.namespace
+        self.in_cluster = credentials.in_cluster
+
+    async def get(self, path: str, answer: type[T]) -> T:
+        return await self._call("GET", path, answer)
+
+    async def find(self, path: str, answer: type[T]) -> T | None:
+        try:
+            return await self.get(path, answer)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def pages(self, path: str, item: type[T], **query: str) -> AsyncIterator[Page[T]]:
+        query["limit"] = str(PAGE_SIZE)
+        while True:
+            async with self._request("GET", path, _accept(item, "List"), query) as response:
+                page: Page[T] = msgspec.json.decode(await response.read(), type=Page[item])  # type: ignore[valid-type]
+            yield page
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    async def items(self, path: str, item: type[T], **query: str) -> AsyncIterator[T]:
+        async for page in self.pages(path, item, **query):
+            for each in page.items or ():
+                yield each
+
+    async def create(self, path: str, body: Json, answer: type[T], **query: str) -> T:
+        return await self._call("POST", path, answer, body, query)
+
+    async def replace(self, path: str, body: Json, answer: type[T]) -> T:
+        return await self._call("PUT", path, answer, body)
+
+    async def patch(self, path: str, patch: Json | list[Json]) -> Object:
+        """A mapping is a merge patch, and a list is a JSON Patch."""
+        form = "merge" if isinstance(patch, dict) else "json"
+        return await self._call("PATCH", path, Object, patch, content_type=f"application/{form}-patch+json")
+
+    async def delete(self, path: str, version: str) -> None:
+        """Deletes that version of the object, and no later one."""
+        try:
+            await self._call("DELETE", path, msgspec.Raw, {"preconditions": {"resourceVersion": version}})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def lines(self, path: str, item: type, silence: float, **query: str) -> AsyncGenerator[bytes, None]:
+        """The lines of a stream, which fails once it has been silent for that many seconds."""
+        timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
+        async with self._request("GET", path, _accept(item), query, patience=timeout) as response:
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    yield line
+                await asyncio.sleep(0)  # a burst of events must not starve admissions
+
+    @asynccontextmanager
+    async def websocket(self, path: str, protocol: str, **query: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        try:
+            async with self._session.ws_connect(
+                self._url(path), protocols=[protocol], params=query, **await self._options({})
+            ) as socket:
+                yield socket
+        except aiohttp.ClientError as error:
+            status = error.status if isinstance(error, aiohttp.ClientResponseError) else 0
+            raise ApiError(status, f"Cannot open {path} (status {status}).") from error
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        answer: type[T],
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> T:
+        data = None if body is None else msgspec.json.encode(body)
+        async with self._request(
+            method, path, _accept(answer) | {"Content-Type": content_type}, query, data
+        ) as response:
+            return msgspec.json.decode(await response.read(), type=answer)
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        query: Mapping[str, str] | None,
+        data: bytes | None = None,
+        patience: aiohttp.ClientTimeout = _TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self._session.request(
+                method, self._url(path), params=query, data=data, timeout=patience, **await self._options(headers)
+            ) as response:
+                if response.status == 401:
+                    with suppress(InputError):
+                        self._credentials = await self._reload()  # so that the caller's next try has a fresh token
+                if response.status >= 300:
+                    raise ApiError.of(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                yield response
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise ApiError(0, f"No usable answer from {self._url('')}: {str(error) or 'timed out'}") from error
+
+    def _url(self, path: str) -> URL:
+        return URL(self._credentials.configuration.host.rstrip("/") + path, encoded=True)
+
+    async def _options(self, headers: dict[str, str]) -> dict[str, Any]:
+        credentials = self._credentials
+        return {
+            "headers": headers | await credentials.headers(),
+            "ssl": credentials.tls,
+            "server_hostname": credentials.configuration.tls_server_name,
+            "proxy": credentials.configuration.proxy,
+        }
+
+
+def _accept(answer: type, suffix: str = "") -> dict[str, str]:
+    return {"Accept": _METADATA_ONLY.format(suffix) if answer is Object else "application/json"}
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
+    load = partial(load_credentials, kubeconfig, context)
+    credentials = await load()
+    async with aiohttp.ClientSession(
+        # No limit, or watches would use up the connections. Each caller bounds its own concurrency.
+        connector=aiohttp.TCPConnector(limit=0),
+        headers={"User-Agent": f"{names.PRODUCT}/{__version__}", "Accept-Encoding": "identity"},
+        # A proxy set for a pod is meant for the outside world, not for the API server.
+        trust_env=not credentials.in_cluster,
+    ) as session:
+        yield Client(session, credentials, load)

@@ -1,0 +1,54 @@
+"""Every metric. Label values come from small fixed sets, but for one series for each merged bundle."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+
+from webhook import __version__
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class ComputedGauge:
+    """A gauge whose series are worked out at each scrape, so that they go when their subjects do."""
+
+    def __init__(self, name: str, documentation: str, labels: Sequence[str] = ()) -> None:
+        self._name, self._documentation, self._labels = name, documentation, labels
+        self.samples: Callable[[], Samples] = tuple
+        REGISTRY.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
+        for labels, value in self.samples():
+            family.add_metric(labels, value)
+        yield family
+
+
+ADMISSIONS = Counter("identity_webhook_admissions_total", "Admission requests.", ["outcome", "reason"])
+ADMISSION_DURATION = Histogram(
+    "identity_webhook_admission_duration_seconds",
+    "Time from a request's headers to its reply.",
+    buckets=(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
+)
+INJECTIONS = Counter("identity_webhook_injections_total", "Patched pods that got this type.", ["type"])
+LIVE_READS = Counter("identity_webhook_live_reads_total", "API reads for objects that the caches lacked.")
+EVENTS = Counter("identity_webhook_events_total", "Events about refusals and warnings.", ["outcome"])
+
+CACHE_AGE = Gauge("identity_webhook_cache_age_seconds", "Time since the API server last confirmed a cache.", ["cache"])
+CONTROLLER_LAG = Gauge("identity_webhook_controller_lag_seconds", "Age of the oldest unfinished work.", ["controller"])
+LEADER = Gauge("identity_webhook_leader", "Whether this replica runs the controllers.")
+
+RESOURCES_NOT_READY = ComputedGauge("identity_webhook_resources_not_ready", "Objects with Ready=False.", ["kind"])
+BUNDLE_EXPIRY = ComputedGauge(
+    "identity_webhook_bundle_expiry_timestamp_seconds",
+    "Earliest expiry among the certificates in a merged bundle's sources.",
+    ["kind", "resource_namespace", "name"],
+)
+SERVING_CERTIFICATE_EXPIRY = ComputedGauge(
+    "identity_webhook_serving_certificate_expiry_timestamp_seconds", "Expiry of the certificate being served."
+)
+
+Gauge("identity_webhook_build_info", "Always 1.", ["version"]).labels(__version__).set(1)

@@ -1,0 +1,1 @@
+"""What admission looks things up in: caches fed by watches, or files."""

@@ -1,0 +1,111 @@
+"""State from a cluster."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from webhook import metrics
+from webhook.kube import apis
+from webhook.kube.client import Client
+from webhook.kube.discovery import has_pod_certificates
+from webhook.kube.errors import ApiError
+from webhook.kube.watch import Watch
+from webhook.resources.core import DataKind, DataObject, Namespace, Object, ServiceAccount
+from webhook.resources.kinds import CLUSTER_IDENTITY, IDENTITY, KINDS, Key, Resource
+from webhook.resources.parse import Stored, parse
+from webhook.state.caches import AccountCache, NamespaceCache, ResourceCache
+from webhook.state.state import State
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_DISCOVERY_PERIOD = 300
+_DISCOVERY_RETRY = 2
+
+
+class ClusterState(State):
+    def __init__(self, client: Client, home: str) -> None:
+        super().__init__(home)
+        self.client = client
+        self.on_namespace: list[Callable[[str], None]] = []
+        self.on_resource: list[Callable[[Key], None]] = []
+        self._reads: dict[str, asyncio.Task[Any]] = {}
+
+    async def watch(self, tasks: asyncio.TaskGroup) -> None:
+        """Starts tasks that keep the caches current, and returns once every cache is full."""
+        caches: dict[str, Watch[Any]] = {
+            "namespaces": NamespaceCache(self.client, self.namespaces, self._namespace_changed),
+            "serviceaccounts": AccountCache(self.client, self.accounts),
+            **{
+                kind.plural: ResourceCache(self.client, kind, self.catalog, self._resource_changed)
+                for kind in KINDS.values()
+            },
+        }
+        discovered = asyncio.Event()
+        tasks.create_task(self._keep_discovering(discovered))
+        for name, cache in caches.items():
+            metrics.CACHE_AGE.labels(name).set_function(cache.age)
+            tasks.create_task(cache.run())
+        for event in (discovered, *(cache.synced for cache in caches.values())):
+            await event.wait()
+
+    async def read_namespace(self, name: str) -> Namespace | None:
+        found = await self._read(apis.NAMESPACES.path(name=name), Object)
+        return Namespace.of(found.metadata) if found else None
+
+    async def read_account(self, namespace: str, name: str) -> ServiceAccount | None:
+        found = await self._read(apis.SERVICE_ACCOUNTS.path(namespace, name), Object)
+        return ServiceAccount.of(found.metadata) if found else None
+
+    async def read_resource(self, key: Key) -> Resource | None:
+        found = await self._read(apis.Api.of(key.kind).path(key.namespace, key.name), Stored)
+        return parse(key.kind, found.metadata, found.spec, found.status) if found else None
+
+    async def read_data(self, kind: DataKind, namespace: str, name: str) -> DataObject | None:
+        return await self.client.find(apis.DATA[kind].path(namespace, name), DataObject)
+
+    async def _read(self, path: str, answer: type[T]) -> T | None:
+        """The pods of a new Deployment all miss the same object at once, so they share one read."""
+        # A read that was already under way may have been answered before the object was created.
+        if path in self._reads and (found := await self._shared_read(path, answer)):
+            return found
+        return await self._shared_read(path, answer)
+
+    async def _shared_read(self, path: str, answer: type[T]) -> T | None:
+        def finished(task: asyncio.Task[Any]) -> None:
+            del self._reads[path]
+            if not task.cancelled():
+                task.exception()  # every reader may have given up by now
+
+        if path not in self._reads:
+            metrics.LIVE_READS.inc()
+            self._reads[path] = asyncio.create_task(self.client.find(path, answer))
+            self._reads[path].add_done_callback(finished)
+        found: T | None = await asyncio.shield(self._reads[path])
+        return found
+
+    async def _keep_discovering(self, discovered: asyncio.Event) -> None:
+        while True:
+            try:
+                available = await has_pod_certificates(self.client)
+            except ApiError as error:
+                log.warning("discovery failed", extra={"error": error})
+                await asyncio.sleep(_DISCOVERY_RETRY)
+                continue
+            if available != self.has_pod_certificates:
+                self.has_pod_certificates = available
+                for resource in self.catalog:
+                    if resource.key.kind in (IDENTITY, CLUSTER_IDENTITY):
+                        self._resource_changed(resource.key)
+            discovered.set()
+            await asyncio.sleep(_DISCOVERY_PERIOD)
+
+    def _namespace_changed(self, name: str) -> None:
+        for listener in self.on_namespace:
+            listener(name)
+
+    def _resource_changed(self, key: Key) -> None:
+        for listener in self.on_resource:
+            listener(key)

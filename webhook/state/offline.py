@@ -1,0 +1,20 @@
+"""Gives bundles from files the status that the controller would, as far as the files can tell."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from webhook.resources.status import BundleStatus, Condition, Reason
+from webhook.state.building import Builder, merged_spec
+from webhook.state.state import State
+
+
+async def build_statuses(state: State) -> None:
+    builder = Builder(state, datetime.now(UTC))
+    for resource in filter(merged_spec, state.catalog):
+        build = await builder.build(resource)
+        if build.contents:
+            state.catalog.put(replace(resource, status=BundleStatus(built=True, digest=build.contents.digest)))
+        # A source that no file defines may well be in the cluster.
+        elif build.problem and build.problem.reason is not Reason.SOURCE_MISSING:
+            failed = Condition(type="Ready", status="False", reason=build.problem.reason, message=str(build.problem))
+            state.catalog.put(replace(resource, status=BundleStatus(built=False, conditions=(failed,))))
