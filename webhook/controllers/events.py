@@ -1,0 +1,92 @@
+"""Tells a workload's author of refusals and warnings, since admission tells only the controller that made the pod."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import NamedTuple, NoReturn
+
+from webhook import metrics
+from webhook.controllers.reconciler import timestamp
+from webhook.inject.pod import Pod
+from webhook.kube.apis import EVENTS
+from webhook.kube.client import Client
+from webhook.kube.errors import ApiError
+from webhook.kube.owners import top_owner
+from webhook.resources import names
+from webhook.resources.core import Object, Owner
+
+log = logging.getLogger(__name__)
+
+REPEAT_SECONDS = 300  # the same news about the same owner
+EVENTS_PER_SECOND = 5
+_BACKLOG = 100
+_BACKLOG_PER_NAMESPACE = 10  # so that one noisy tenant cannot crowd out the others
+_REMEMBERED = 2048
+_LONGEST_MESSAGE = 1024
+
+_SENT, _DROPPED, _FAILED = (metrics.EVENTS.labels(outcome) for outcome in ("sent", "dropped", "failed"))
+
+
+class _News(NamedTuple):
+    namespace: str
+    owner: Owner
+    reason: str
+    message: str
+
+
+class Events:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._queue = asyncio.Queue[_News](_BACKLOG)
+        self._backlogs = Counter[str]()
+        self._told_at: dict[int, float] = {}  # by hash, oldest first
+
+    def report(self, pod: Pod, namespace: str, reason: str, message: str) -> None:
+        """Only queues. Whoever creates a pod that has no owner has seen the message already."""
+        if (owner := pod.controller) is None:
+            return
+        news, now = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE]), time.monotonic()
+        if now - self._told_at.get(hash(news), -REPEAT_SECONDS) < REPEAT_SECONDS:
+            return
+        if self._queue.full() or self._backlogs[namespace] >= _BACKLOG_PER_NAMESPACE:
+            _DROPPED.inc()
+            return
+        self._queue.put_nowait(news)
+        self._backlogs[namespace] += 1
+        self._told_at.pop(hash(news), None)
+        self._told_at[hash(news)] = now
+        if len(self._told_at) > _REMEMBERED:
+            del self._told_at[next(iter(self._told_at))]
+
+    async def run(self) -> NoReturn:
+        while True:
+            news = await self._queue.get()
+            self._backlogs -= Counter([news.namespace])
+            try:
+                await self._send(news)
+                _SENT.inc()
+            except ApiError as error:
+                _FAILED.inc()
+                log.warning("cannot send an Event", extra={"namespace": news.namespace, "error": error})
+            await asyncio.sleep(1 / EVENTS_PER_SECOND)
+
+    async def _send(self, news: _News) -> None:
+        owner = await top_owner(self._client, news.namespace, news.owner)
+        now = timestamp(datetime.now(UTC))
+        subject = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}
+        event = {
+            "metadata": {"name": f"{names.PRODUCT}.{secrets.token_hex(8)}"},
+            "involvedObject": subject | {"namespace": news.namespace},
+            "type": "Warning",
+            "reason": news.reason,
+            "message": news.message,
+            "source": {"component": names.PRODUCT},
+            "reportingComponent": names.PRODUCT,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        await self._client.create(EVENTS.path(news.namespace), event, Object)

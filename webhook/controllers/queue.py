@@ -1,0 +1,84 @@
+"""Keys to reconcile. Each is queued once, has one worker at a time, and is retried on failure."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, NoReturn, TypeVar
+
+from webhook import metrics
+from webhook.kube.backoff import backoff
+from webhook.kube.errors import ApiError
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K", bound=Hashable)
+
+_LONGEST_RETRY = 30
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, name: str, work: Callable[[K], Awaitable[None]], workers: int) -> None:
+        self._name, self._work, self._workers = name, work, workers
+        self._ready = asyncio.Queue[K]()
+        self._waiting: dict[K, float] = {}  # each since when
+        self._active: set[K] = set()
+        self._unfinished: dict[K, float] = {}  # active or failed, each since when
+        self._failures: dict[K, int] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+
+    def add(self, key: K) -> None:
+        if key not in self._waiting:
+            self._waiting[key] = time.monotonic()
+            if key not in self._active:
+                self._ready.put_nowait(key)
+
+    def add_after(self, key: K, seconds: float) -> None:
+        """Working on the key cancels this, so the work must ask again each time."""
+        self._cancel_timer(key)
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
+
+    def lag(self) -> float:
+        now = time.monotonic()
+        return now - min([*self._waiting.values(), *self._unfinished.values()], default=now)
+
+    async def run(self) -> None:
+        lag = metrics.CONTROLLER_LAG.labels(self._name)
+        lag.set_function(self.lag)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(self._workers):
+                    tasks.create_task(self._keep_working())
+        finally:
+            lag.set_function(lambda: 0)
+            for timer in self._timers.values():
+                timer.cancel()
+
+    async def _keep_working(self) -> NoReturn:
+        while True:
+            key = await self._ready.get()
+            self._unfinished.setdefault(key, self._waiting.pop(key))
+            self._active.add(key)
+            self._cancel_timer(key)
+            await self._attempt(key)
+            self._active.remove(key)
+            if key in self._waiting:
+                self._ready.put_nowait(key)
+            await asyncio.sleep(0)  # work that needs no request would otherwise never let an admission in
+
+    async def _attempt(self, key: K) -> None:
+        try:
+            await self._work(key)
+        except Exception as error:
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            fields = {"controller": self._name, "object": str(key), "error": error, "failures": failures}
+            log.warning("will try again", extra=fields, exc_info=not isinstance(error, ApiError))
+            asked = error.retry_after if isinstance(error, ApiError) else 0
+            self.add_after(key, max(asked, backoff(failures, _LONGEST_RETRY)))
+        else:
+            self._failures.pop(key, None)
+            del self._unfinished[key]
+
+    def _cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()

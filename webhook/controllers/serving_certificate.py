@@ -1,0 +1,138 @@
+"""Issues and renews the serving certificate, and keeps the registration's caBundle in step.
+
+Every replica runs this, with no leader: each write names the version that it saw, so one of a race wins.
+"""
+
+import asyncio
+import base64
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from webhook.kube import apis
+from webhook.kube.backoff import backoff
+from webhook.kube.client import Client
+from webhook.kube.errors import ApiError
+from webhook.kube.watch import Name, Watch
+from webhook.pki.rotation import Rotation
+from webhook.pki.serving import KeyPair
+from webhook.resources import names
+from webhook.resources.core import DataObject, Json, Object
+from webhook.resources.generated import generated_object
+from webhook.resources.text import InputError
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 600
+_LONGEST_RETRY = 10
+
+
+class _Alarm(Watch[Object]):
+    """Only says that one object changed. Reading it afresh means that a stalled watch cannot bring back an old CA."""
+
+    def __init__(self, client: Client, path: str, name: str, changed: asyncio.Event) -> None:
+        super().__init__(client, path, Object, fieldSelector=f"metadata.name={name}")
+        self._changed = changed
+
+    def put(self, item: Object) -> None:
+        self._changed.set()
+
+    def remove(self, name: Name) -> None:
+        self._changed.set()
+
+    def keep_only(self, names: set[Name]) -> None:
+        self._changed.set()
+
+
+class ServingCertificate:
+    def __init__(self, client: Client, namespace: str, overlap: float, use: Callable[[KeyPair], None]) -> None:
+        self._client, self._namespace, self._overlap, self._use = client, namespace, overlap, use
+        self._path = apis.SECRETS.path(namespace, names.SERVING_SECRET)
+        self._last_good: Rotation | None = None
+        self._agreed_since = time.monotonic()  # when the Secret or caBundle last changed, as far as we saw
+
+    async def run(self) -> NoReturn:
+        changed, failures = asyncio.Event(), 0
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(
+                _Alarm(self._client, apis.SECRETS.path(self._namespace), names.SERVING_SECRET, changed).run()
+            )
+            tasks.create_task(_Alarm(self._client, apis.REGISTRATIONS.path(), names.PRODUCT, changed).run())
+            while True:
+                changed.clear()
+                try:
+                    pause, failures = await self._reconcile(), 0
+                except InputError as error:
+                    if not (isinstance(error, ApiError) and error.status == 409):
+                        log.warning("cannot keep the serving certificate", extra={"error": error})
+                    pause, failures = backoff(failures, _LONGEST_RETRY), failures + 1
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), pause)
+        raise AssertionError("unreachable")
+
+    async def _reconcile(self) -> float:
+        """Returns how long it may rest."""
+        secret = await self._client.find(self._path, DataObject)
+        if secret and not secret.metadata.is_managed:
+            raise InputError(f"Secret {names.SERVING_SECRET} is not ours. Delete it, or mount it and pass --cert-dir.")
+        stored = Rotation.decode(secret.contents("Secret")) if secret else None
+        is_asked = bool(secret and names.ROTATE in (secret.metadata.annotations or {}))
+        rotation = self._next(stored, is_asked, datetime.now(UTC))
+        if rotation != stored or is_asked:
+            await self._store(rotation, secret)
+            rotation = Rotation.decode(rotation.encode()) or rotation
+        if rotation != self._last_good:
+            self._last_good, self._agreed_since = rotation, time.monotonic()
+        try:
+            await self._register(rotation.ca_bundle)
+        except ApiError as error:
+            self._agreed_since = time.monotonic()
+            if error.status != 409:  # after a conflict we try again at once, and turn ready only then
+                self._use(rotation.current)
+            raise
+        self._use(rotation.current)
+        if rotation.advanced() == rotation:
+            return _IDLE_SECONDS
+        return max(0, self._agreed_since + self._overlap - time.monotonic())
+
+    def _next(self, stored: Rotation | None, is_asked: bool, now: datetime) -> Rotation:
+        rotation = stored or self._last_good
+        if rotation is None or rotation.is_expired(now):
+            return Rotation.first(self._namespace, now)
+        # Whoever deletes the Secret wants a new key, but the old one must be served until the new CA is trusted.
+        if (is_asked or stored is None or rotation.is_due(now)) and not rotation.upcoming:
+            return rotation.begun(self._namespace, now)
+        if stored == self._last_good and time.monotonic() - self._agreed_since >= self._overlap:
+            return rotation.advanced()
+        return rotation
+
+    async def _store(self, rotation: Rotation, over: DataObject | None) -> None:
+        body = generated_object("Secret", self._namespace, names.SERVING_SECRET, rotation.encode(), owner=None)
+        if over is None:
+            await self._client.create(apis.SECRETS.path(self._namespace), body, Object)
+        else:
+            body["metadata"]["resourceVersion"] = over.metadata.resource_version
+            await self._client.replace(self._path, body, Object)
+        log.info(
+            "stored the serving certificate",
+            extra={"authorities": len(rotation.authorities), "renewing": bool(rotation.upcoming)},
+        )
+
+    async def _register(self, ca_bundle: bytes) -> None:
+        path, wanted = apis.REGISTRATIONS.path(name=names.PRODUCT), base64.b64encode(ca_bundle).decode()
+        registration = await self._client.find(path, Json) or {}
+        patch = [
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": wanted}
+            for index, webhook in enumerate(registration.get("webhooks", ()))
+            if webhook["clientConfig"].get("caBundle") != wanted
+        ]
+        if patch:
+            version = registration["metadata"]["resourceVersion"]
+            await self._client.patch(
+                path, [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
+            )
+            self._agreed_since = time.monotonic()
+            log.info("updated caBundle")

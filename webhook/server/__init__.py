@@ -1,0 +1,1 @@
+"""The HTTPS side: transport, the AdmissionReview protocol, TLS, health and metrics."""
