@@ -1,0 +1,57 @@
+"""The command line: one module for each command."""
+
+import importlib
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from webhook import __version__
+from webhook.cli.output import error
+from webhook.resources import names
+from webhook.resources.text import InputError
+
+COMMANDS = ("serve", "inject", "bundle", "explain", "audit", "doctor")
+
+
+def main() -> None:
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    # Only the command that will run is imported, so that `inject` does not wait for the server's libraries.
+    for name in [word for word in sys.argv[1:2] if word in COMMANDS] or COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    try:
+        app(prog_name=names.PRODUCT)
+    except Exception as problem:
+        _fail(problem)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(names.PRODUCT, __version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """CA bundles and identities for the pods of labelled namespaces."""
+
+
+def _fail(problem: BaseException) -> NoReturn:
+    while isinstance(problem, BaseExceptionGroup):
+        problem = problem.exceptions[0]
+    if os.environ.get("IDENTITY_WEBHOOK_TRACEBACK"):
+        raise problem
+    if isinstance(problem, InputError | OSError):
+        for line in str(problem).split("\n"):
+            error(line)
+    else:
+        error(f"This is a bug: {problem!r}. Set IDENTITY_WEBHOOK_TRACEBACK=1 for the details to report.")
+    sys.exit(1)

@@ -1,0 +1,81 @@
+"""`audit`: running pods that were missed or are out of date."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from webhook.cli import options
+from webhook.cli.audit.findings import Finding
+from webhook.cli.audit.restart import restart_and_wait
+from webhook.cli.audit.scan import Scan, scan
+from webhook.cli.cluster import open_cluster
+from webhook.cli.output import note, write_json
+from webhook.cli.screen import columns, show, text
+from webhook.resources.text import count, quote
+
+
+def audit(
+    restart: Annotated[bool, typer.Option("--restart", help="Roll the workloads found, one at a time.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --restart: do not ask.")] = False,
+    timeout: Annotated[float, typer.Option(min=1, help="With --restart: seconds to wait for each rollout.")] = 600,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    output: options.Report = "text",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    cloud_annotations: options.Clouds = None,
+    aws_default_region: options.AwsRegion = None,
+    aws_sts_regional_endpoint: options.AwsRegional = False,
+    azure_tenant_id: options.AzureTenant = None,
+    azure_cloud: options.AzureEnvironment = "Public",
+) -> None:
+    """Find running pods that were missed or are out of date."""
+    clouds = options.cloud_settings(
+        cloud_annotations, aws_default_region, aws_sts_regional_endpoint, azure_tenant_id, azure_cloud
+    )
+
+    async def look() -> Scan:
+        async with open_cluster(kubeconfig, context, namespace, clouds) as source:
+            return await scan(source, "" if all_namespaces else source.namespace)
+
+    async def roll(findings: list[Finding]) -> None:
+        async with open_cluster(kubeconfig, context, namespace, clouds) as source:
+            for finding in findings:
+                await restart_and_wait(source, finding, timeout)
+
+    result = asyncio.run(look())
+    if output == "text" or (restart and not yes):
+        _show(result, as_notes=output == "json")
+    if restart and (findings := _confirmed(result.findings, yes)):
+        asyncio.run(roll(findings))
+        result = asyncio.run(look())
+        if output == "text":
+            _show(result)
+    if output == "json":
+        write_json(result)
+    if result.findings:
+        raise typer.Exit(1)
+
+
+def _show(result: Scan, as_notes: bool = False) -> None:
+    for finding in result.findings:
+        if as_notes:
+            note(str(finding))
+            continue
+        rows = [
+            (text(each.kind, "red" if each.kind == "refused" else "yellow"), text(each)) for each in finding.problems
+        ]
+        show(text(finding, "bold"), columns(*rows, indent=2))
+    where = f"namespace {quote(result.namespace)}" if result.namespace else "all namespaces"
+    verdict = f"{count(len(result.findings), 'workload')} to look at" if result.findings else "nothing to report"
+    note(f"Checked {count(result.checked, 'opted-in pod')} in {where}: {verdict}.")
+
+
+def _confirmed(findings: list[Finding], yes: bool) -> list[Finding]:
+    for finding in findings:
+        if finding.cannot_restart:
+            note(f"Will not restart {finding}: {finding.cannot_restart}.")
+    possible = [finding for finding in findings if not finding.cannot_restart]
+    question = f"Restart {count(len(possible), 'workload')}, one at a time?"
+    return possible if possible and (yes or typer.confirm(question, err=True)) else []

@@ -1,0 +1,34 @@
+"""What an audit finds, by workload."""
+
+from msgspec import Struct
+
+from webhook.cli.drift import Drift, DriftKind
+from webhook.resources.text import count
+
+
+class Problem(Struct):
+    kind: DriftKind
+    detail: str
+    pods: list[str]
+
+    def __str__(self) -> str:
+        return f"{count(len(self.pods), 'pod')}: {self.detail}"
+
+
+class Finding(Struct, rename="camel"):
+    namespace: str
+    api_version: str
+    kind: str
+    name: str
+    problems: list[Problem] = []
+    cannot_restart: str | None = None
+
+    def add(self, pod: str, drift: Drift) -> None:
+        for problem in self.problems:
+            if (problem.kind, problem.detail) == drift:
+                problem.pods.append(pod)
+                return
+        self.problems.append(Problem(*drift, [pod]))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"

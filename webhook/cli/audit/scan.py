@@ -1,0 +1,98 @@
+"""Pages through pods, and asks admission about each again."""
+
+from msgspec import Struct, field
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from webhook.cli.audit.findings import Finding
+from webhook.cli.audit.restart import obstacle
+from webhook.cli.cluster import ClusterSource
+from webhook.cli.drift import Drift, drift
+from webhook.cli.opt_in import opt_in
+from webhook.cli.output import warn
+from webhook.inject.pod import Pod, PodMetadata
+from webhook.inject.refusal import Cause, Refusal
+from webhook.kube import apis
+from webhook.kube.owners import top_owner
+from webhook.resources.core import Owner
+
+
+class _StoredMetadata(PodMetadata, rename="camel"):
+    namespace: str = ""
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+
+
+class _Status(Struct):
+    phase: str = ""
+
+
+class _StoredPod(Pod):
+    metadata: _StoredMetadata = field(default_factory=_StoredMetadata)
+    status: _Status = field(default_factory=_Status)
+
+
+class Scan(Struct):
+    namespace: str  # empty for all
+    checked: int = 0
+    findings: list[Finding] = []
+
+
+async def scan(source: ClusterSource, namespace: str) -> Scan:
+    await source.prepare(namespace)
+    if source.webhooks == []:
+        warn("The webhook is not registered, so no new pod is injected. Run: identity-webhook doctor")
+    result, drifted = Scan(namespace), list[tuple[str, Owner, str, Drift]]()
+    console = Console(stderr=True)
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    with bar:
+        task, seen = bar.add_task("Checking pods", total=None), 0
+        # No field selector: with one, the server does not say how many pods remain.
+        async for page in source.client.pages(apis.PODS.path(namespace), _StoredPod):
+            for pod in page.items or ():
+                if await _should_have_been_served(source, pod):
+                    result.checked += 1
+                    if found := await _drift(source, pod):
+                        owner = pod.controller or Owner("v1", "Pod", pod.display_name, "")
+                        drifted.append((pod.metadata.namespace, owner, pod.display_name, found))
+            seen += len(page.items or ())
+            bar.update(task, completed=seen, total=seen + page.metadata.remaining_item_count)
+    result.findings = await _by_workload(source, drifted)
+    return result
+
+
+async def _should_have_been_served(source: ClusterSource, pod: _StoredPod) -> bool:
+    if pod.metadata.deletion_timestamp or pod.status.phase in ("Succeeded", "Failed"):
+        return False
+    namespace = await source.state.read_namespace(pod.metadata.namespace)
+    # Without a registration, the labels still say what people expect.
+    return namespace.opted_in and opt_in(namespace, pod, source.webhooks or None).mode != "off"
+
+
+async def _drift(source: ClusterSource, pod: _StoredPod) -> Drift | None:
+    try:
+        return drift(pod, pod.metadata.creation_timestamp, await source.admission.admit(pod, pod.metadata.namespace))
+    except Refusal as refusal:
+        if refusal.cause is Cause.UNAVAILABLE:
+            raise
+        return Drift("refused", str(refusal))
+
+
+async def _by_workload(source: ClusterSource, drifted: list[tuple[str, Owner, str, Drift]]) -> list[Finding]:
+    tops: dict[tuple[str, Owner], Owner] = {}
+    findings: dict[tuple[str, str, str], Finding] = {}
+    for namespace, owner, pod, found in drifted:
+        if (namespace, owner) not in tops:
+            tops[namespace, owner] = await top_owner(source.client, namespace, owner)
+        top = tops[namespace, owner]
+        finding = Finding(namespace, top.api_version, top.kind, top.name)
+        findings.setdefault((namespace, top.kind, top.name), finding).add(pod, found)
+    for finding in findings.values():
+        finding.cannot_restart = await obstacle(source, finding)
+    return [findings[key] for key in sorted(findings)]

@@ -1,0 +1,70 @@
+"""`doctor`: checks an installation from end to end, and gives the fix for each failure."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from webhook.cli import options
+from webhook.cli.cluster import ClusterSource
+from webhook.cli.doctor import installation, namespaces, resources, serving
+from webhook.cli.doctor.report import Report
+from webhook.cli.installation import Installation
+from webhook.cli.output import note, warn, write_json
+from webhook.cli.screen import columns, show, text
+from webhook.kube.client import connect
+from webhook.resources.text import count
+
+
+def doctor(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NS", help="Of the namespaces, check only this one.")
+    ] = None,
+    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A", help="Check all: the default.")] = False,
+    output: options.Report = "text",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Check an installation from end to end."""
+
+    async def run() -> Report:
+        async with connect(kubeconfig, context) as client:
+            source = ClusterSource(client, await Installation.read(client), namespace, None)
+            return await _examine(source, "" if all_namespaces else namespace or "")
+
+    report = asyncio.run(run())
+    if output == "json":
+        write_json(report)
+    else:
+        _show(report)
+    if report.findings:
+        raise typer.Exit(1)
+
+
+async def _examine(source: ClusterSource, namespace: str) -> Report:
+    report = Report()
+    await report.run("crds", installation.check_definitions(source))
+    has_definitions = not report.findings
+    await report.run("registration", installation.check_registration(source))
+    await report.run("replicas", serving.check_replicas(source))
+    await report.run("ca-bundle", serving.check_served_certificates(source))
+    await report.run("controller", installation.check_leader(source))
+    await report.run("opt-in", namespaces.check_labels(source, namespace))
+    if has_definitions:
+        await report.run("resources", resources.check_resources(source, namespace))
+        await report.run("dry-run", namespaces.check_dry_run(source, namespace))
+    return report
+
+
+def _show(report: Report) -> None:
+    for finding in report.findings:
+        heading = columns((text(f"✗ {finding.check}", "bold red"), text(finding.subject, "bold")))
+        show(
+            heading,
+            columns((text(finding.problem),), indent=2),
+            columns((text("Fix:", "green"), text(finding.fix)), indent=2),
+            "",
+        )
+    for skipped in report.skipped:
+        warn(f"Not checked ({skipped.check}): {skipped.why}")
+    note(f"Found {count(len(report.findings), 'problem')}." if report.findings else "Found no problem.")

@@ -1,0 +1,110 @@
+"""Checks of the replicas, and of the certificate that each really serves."""
+
+import ssl
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
+from urllib.parse import urlsplit
+
+from webhook.cli.cluster import ClusterSource
+from webhook.cli.doctor.certificates import expiry_problem
+from webhook.cli.doctor.installation import REGISTRATION, REINSTALL, read_logs
+from webhook.cli.doctor.report import Finding, Results, Skipped
+from webhook.cli.installation import ClientConfig, ServiceReference
+from webhook.kube import apis
+from webhook.kube.errors import ApiError
+from webhook.kube.handshake import certificate_at, certificate_of_pod
+from webhook.pki.certificate import Certificate
+from webhook.resources import names
+from webhook.resources.core import Json
+
+_Handshake = Callable[[ssl.SSLContext], Awaitable[bytes]]
+
+
+async def check_replicas(source: ClusterSource) -> Results:
+    for reference in {webhook.client_config.service for webhook in source.webhooks or ()}:
+        if reference is None:
+            continue  # registered by URL, so there are no pods to count
+        subject = f"Service {reference.namespace}/{reference.name}"
+        service = await _service(source, reference)
+        if service is None:
+            yield Finding("replicas", subject, "It does not exist, so the API server cannot reach us.", REINSTALL)
+        elif "externalName" not in service:
+            deployment = source.installation.deployment
+            ready, wanted = (
+                len(await _ready_pods(source, reference, service)),
+                deployment["spec"]["replicas"] if deployment else 1,
+            )
+            if ready < max(wanted, 1):
+                effect = "" if ready else " Pods in enabled namespaces are being refused."
+                fix = f"See why: kubectl -n {reference.namespace} describe deploy,pods; {read_logs(source)}"
+                yield Finding("replicas", subject, f"{ready} of {wanted} replicas are ready.{effect}", fix)
+
+
+async def check_served_certificates(source: ClusterSource) -> Results:
+    fix = (
+        f"A running replica restores caBundle by itself: see {read_logs(source)}."
+        " With your own certificate, set the chart value servingCertificate.caBundle to its CA."
+    )
+    configs = {webhook.client_config.endpoint: webhook.client_config for webhook in source.webhooks or ()}
+    for config in configs.values():
+        try:
+            context = ssl.create_default_context(cadata=config.ca_bundle.decode() or "none")
+        except (ValueError, ssl.SSLError):
+            yield Finding("ca-bundle", REGISTRATION, "Its caBundle holds no certificate.", fix)
+            continue
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as lenient as the API server
+        for server, handshake in (await _servers(source, config)).items():
+            try:
+                certificate = Certificate.from_der(await handshake(context))
+            except ssl.SSLCertVerificationError as error:
+                yield Finding(
+                    "ca-bundle", server, f"caBundle does not vouch for its certificate: {error.verify_message}.", fix
+                )
+            except (OSError, ApiError) as error:
+                yield Skipped("ca-bundle", f"Cannot reach {server} from here: {str(error) or 'timed out'}")
+            else:
+                if problem := expiry_problem(certificate, datetime.now(UTC), is_renewed=True):
+                    annotate = f"annotate secret {names.SERVING_SECRET} {names.ROTATE}=now"
+                    renew = f"Renew it. For our own: kubectl -n {source.state.home} {annotate}"
+                    yield Finding("expiry", server, f"The serving certificate {problem}.", renew)
+
+
+async def _servers(source: ClusterSource, config: ClientConfig) -> dict[str, _Handshake]:
+    reference = config.service
+    if reference is None:
+        url = urlsplit(config.url or "")
+        return {url.netloc: partial(certificate_at, url.hostname or "", url.port or 443, name=url.hostname or "")}
+    name, service = f"{reference.name}.{reference.namespace}.svc", await _service(source, reference)
+    if service is None:
+        return {}
+    if host := service.get("externalName"):
+        return {f"{host}:{reference.port}": partial(certificate_at, host, reference.port, name=name)}
+    target = next((port["targetPort"] for port in service["ports"] if port["port"] == reference.port), reference.port)
+    servers: dict[str, _Handshake] = {}
+    for pod in await _ready_pods(source, reference, service):
+        ports = {
+            port.get("name"): port["containerPort"]
+            for each in pod["spec"]["containers"]
+            for port in each.get("ports", ())
+        }
+        pod_name = pod["metadata"]["name"]
+        servers[f"Pod {reference.namespace}/{pod_name}"] = partial(
+            certificate_of_pod, source.client, reference.namespace, pod_name, ports.get(target, target), name=name
+        )
+    return servers
+
+
+async def _service(source: ClusterSource, reference: ServiceReference) -> Json | None:
+    service = await source.client.find(apis.SERVICES.path(reference.namespace, reference.name), Json)
+    return service["spec"] if service else None
+
+
+async def _ready_pods(source: ClusterSource, reference: ServiceReference, service: Json) -> list[Json]:
+    selector = ",".join(f"{key}={value}" for key, value in service.get("selector", {}).items())
+    return [
+        pod
+        async for pod in source.client.items(apis.PODS.path(reference.namespace), Json, labelSelector=selector)
+        if "deletionTimestamp" not in pod["metadata"]
+        and any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", ()))
+    ]

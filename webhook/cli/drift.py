@@ -1,0 +1,54 @@
+"""How a pod that exists differs from what it would get today."""
+
+from typing import Literal, NamedTuple
+
+from webhook.inject.decision import Decision
+from webhook.inject.patch.operations import Add, Operation
+from webhook.inject.patch.record import read_record
+from webhook.inject.pod import Pod
+from webhook.resources import names
+from webhook.resources.status import BundleStatus
+
+DriftKind = Literal["missed", "outdated", "old-bundle", "refused"]
+
+
+class Drift(NamedTuple):
+    kind: DriftKind
+    detail: str
+
+
+def drift(pod: Pod, created: str, decision: Decision) -> Drift | None:
+    """`decision` is admission's own, made again for the pod as it runs."""
+    record = read_record(pod.annotations)
+    had = record.got if record else {}
+    due = {injection.origin for choice in decision.choices.values() for injection in choice.injections}
+    if not all(map(_only_records, decision.operations)):
+        if record is None:
+            return Drift("missed", f"never got {_listed(due)}") if due else Drift("outdated", "has leftovers of ours")
+        gained, lost = due - had.keys(), had.keys() - due
+        parts = [*([f"lacks {_listed(gained)}"] if gained else []), *([f"still has {_listed(lost)}"] if lost else [])]
+        return Drift("outdated", "; ".join(parts) or f"the configuration changed ({_listed(due)})")
+    older = {
+        resource.origin
+        for resource in decision.resources
+        if isinstance(resource.status, BundleStatus)
+        and _has_changed(resource.status, had.get(resource.origin), created)
+    }
+    return Drift("old-bundle", f"started with an older {_listed(older)}") if older else None
+
+
+def _only_records(operation: Operation) -> bool:
+    if isinstance(operation, Add) and operation.path == "/metadata/annotations":
+        return list(operation.value) == [names.INJECTED]
+    return operation.path == "/metadata/annotations/" + names.INJECTED.replace("/", "~1")
+
+
+def _has_changed(status: BundleStatus, recorded: str | None, created: str) -> bool:
+    if recorded:
+        return status.digest not in (None, recorded)
+    # Admitted before the first build, so the record has no digest. Both times are RFC 3339 in UTC.
+    return status.changed_at is not None and created <= status.changed_at
+
+
+def _listed(origins: set[str]) -> str:
+    return ", ".join(sorted(origins))

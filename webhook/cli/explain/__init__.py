@@ -1,0 +1,86 @@
+"""`explain`: why a pod gets what it gets."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from webhook.cli import options
+from webhook.cli.cluster import ClusterSource
+from webhook.cli.explain.display import display
+from webhook.cli.explain.explanation import Explanation, explain_workload
+from webhook.cli.manifest import find_workloads
+from webhook.cli.output import write_json
+from webhook.cli.sources import Source, open_source, read_manifest
+from webhook.kube import apis
+from webhook.resources.core import Json
+from webhook.resources.text import InputError, quote
+
+_APIS = {"Pod": apis.PODS, **apis.WORKLOADS}
+_SHORT = {
+    "po": "Pod",
+    "deploy": "Deployment",
+    "sts": "StatefulSet",
+    "ds": "DaemonSet",
+    "rs": "ReplicaSet",
+    "cj": "CronJob",
+}
+_KINDS = _SHORT | {word: kind for kind, api in _APIS.items() for word in (kind.lower(), api.plural)}
+
+
+def explain(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[POD | KIND/NAME]", help="Such as web-0 or deploy/web.")
+    ] = None,
+    filename: Annotated[
+        Path | None, typer.Option("--filename", "-f", metavar="FILE", help="Explain a manifest; - is standard input.")
+    ] = None,
+    config: options.Config = None,
+    namespace: options.Namespace = None,
+    output: options.Report = "text",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    cloud_annotations: options.Clouds = None,
+    aws_default_region: options.AwsRegion = None,
+    aws_sts_regional_endpoint: options.AwsRegional = False,
+    azure_tenant_id: options.AzureTenant = None,
+    azure_cloud: options.AzureEnvironment = "Public",
+) -> None:
+    """Show why each candidate did or did not apply to a pod."""
+    if (target is None) == (filename is None):
+        raise typer.BadParameter("give either a pod or workload, or -f FILE.")
+    if target and config:
+        raise typer.BadParameter("with --config there is no cluster to find it in. Give -f FILE.")
+    clouds = options.cloud_settings(
+        cloud_annotations, aws_default_region, aws_sts_regional_endpoint, azure_tenant_id, azure_cloud
+    )
+    manifest = read_manifest(filename) if filename else None
+
+    async def run() -> list[Explanation]:
+        async with open_source(config, kubeconfig, context, namespace, clouds, partial_view=True) as source:
+            documents, name = manifest or ([await _fetch(source, target or "")], "the cluster")
+            workloads = await find_workloads(documents, name, source)
+            if not workloads:
+                raise InputError(f"There is no pod or workload in {name}.")
+            return [await explain_workload(each, source, is_live=manifest is None) for each in workloads]
+
+    explanations = asyncio.run(run())
+    if output == "json":
+        write_json(explanations[0] if len(explanations) == 1 else {"items": explanations})
+    else:
+        display(explanations)
+    if any(each.refusal and each.opt_in.mode != "off" for each in explanations):
+        raise typer.Exit(1)
+
+
+async def _fetch(source: Source, target: str) -> Json:
+    assert isinstance(source, ClusterSource)
+    word, _, name = target.rpartition("/")
+    kind = _KINDS.get(word.lower().partition(".")[0] or "pod")
+    if kind is None or not name:
+        raise typer.BadParameter(f"{quote(target)} must be a pod's name, or KIND/NAME for one of {', '.join(_APIS)}.")
+    found = await source.client.find(_APIS[kind].path(source.namespace, name), Json)
+    if found is None:
+        raise InputError(f"{kind} {quote(name)} is not in namespace {quote(source.namespace)}.")
+    return found

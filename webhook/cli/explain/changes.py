@@ -1,0 +1,50 @@
+"""The difference between two pods, a line for each entry."""
+
+import json
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+
+from webhook.resources import names
+from webhook.resources.core import Json
+
+
+class Change(Struct):
+    place: str
+    sign: Literal["-", "+"]
+    field: str
+    entry: str
+
+
+def changes(before: Json, after: Json) -> list[Change]:
+    old, new = _entries(before), _entries(after)
+    found = [Change(place, "-", field, entry) for place, field, entry in (old - new).elements()]
+    found += [Change(place, "+", field, entry) for place, field, entry in (new - old).elements()]
+    order = {place: index for index, place in enumerate(dict.fromkeys(place for place, _, _ in [*new, *old]))}
+    return sorted(found, key=lambda change: (change.place == "pod", order[change.place]))
+
+
+def _entries(pod: Json) -> Counter[tuple[str, str, str]]:
+    spec, entries = pod["spec"], []
+    for container in [*(spec.get("initContainers") or ()), *spec["containers"]]:
+        place = f"container {container['name']}"
+        entries += [(place, "env", _variable(variable)) for variable in container.get("env") or ()]
+        entries += [(place, "mount", f"{m['mountPath']} from {m['name']}") for m in container.get("volumeMounts") or ()]
+    for volume in spec.get("volumes") or ():
+        entries.append(
+            ("pod", "volume", f"{volume.get('name')}: {_brief({k: v for k, v in volume.items() if k != 'name'})}")
+        )
+    annotations = (pod.get("metadata") or {}).get("annotations") or {}
+    entries += [("pod", "annotation", f"{key}: {value}") for key, value in annotations.items() if key != names.INJECTED]
+    return Counter(entries)
+
+
+def _variable(variable: Json) -> str:
+    if variable.get("valueFrom"):
+        return f"{variable['name']} from {_brief(variable['valueFrom'])}"
+    return f"{variable['name']}={variable.get('value') or ''}"
+
+
+def _brief(value: Json) -> str:
+    return json.dumps(value, sort_keys=True).replace('"', "")[1:-1]

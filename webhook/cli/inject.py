@@ -1,0 +1,108 @@
+"""`inject`: the webhook's patch, applied to manifests."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from webhook.cli import options
+from webhook.cli.manifest import Workload, find_workloads, patched
+from webhook.cli.output import warn, write, write_json
+from webhook.cli.sources import Source, open_source, read_manifest
+from webhook.inject.refusal import Refusal
+from webhook.resources import names
+from webhook.resources.bundle import BundleSpec
+from webhook.resources.core import Json
+from webhook.resources.documents import dump_documents
+from webhook.resources.identity import IdentitySpec
+from webhook.resources.kinds import Resource
+from webhook.resources.text import InputError, quote
+from webhook.resources.workloads import metadata_field
+
+
+def inject(
+    filename: Annotated[
+        Path, typer.Option("--filename", "-f", metavar="FILE", help="YAML or JSON; - is standard input.")
+    ],
+    config: options.Config = None,
+    namespace: options.Namespace = None,
+    output: Annotated[
+        Literal["yaml", "json"], typer.Option("--output", "-o", help="How to print the result.")
+    ] = "yaml",
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="For pods that start before the webhook: add the bundles' ConfigMaps.")
+    ] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    cloud_annotations: options.Clouds = None,
+    aws_default_region: options.AwsRegion = None,
+    aws_sts_regional_endpoint: options.AwsRegional = False,
+    azure_tenant_id: options.AzureTenant = None,
+    azure_cloud: options.AzureEnvironment = "Public",
+) -> None:
+    """Patch the pods and workloads of a manifest."""
+    clouds = options.cloud_settings(
+        cloud_annotations, aws_default_region, aws_sts_regional_endpoint, azure_tenant_id, azure_cloud
+    )
+    documents, name = read_manifest(filename)
+
+    async def run() -> list[Json]:
+        async with open_source(config, kubeconfig, context, namespace, clouds) as source:
+            return await _inject_all(documents, name, source, standalone, pin_namespace=namespace is not None)
+
+    result = asyncio.run(run())
+    if output == "yaml":
+        write(dump_documents(result))
+    else:
+        write_json(result[0] if len(result) == 1 else {"apiVersion": "v1", "kind": "List", "items": result})
+
+
+async def _inject_all(
+    documents: list[Json], name: str, source: Source, standalone: bool, pin_namespace: bool
+) -> list[Json]:
+    """All or nothing, so that a pipe to kubectl never gets half a manifest."""
+    problems: list[str] = []
+    bundles: dict[tuple[Resource, str | None], Workload] = {}
+    for workload in await find_workloads(documents, name, source):
+        try:
+            for resource in await _inject(workload, source, standalone):
+                is_pinned = pin_namespace or metadata_field(workload.document, "namespace")
+                bundles.setdefault((resource, workload.namespace if is_pinned else None), workload)
+        except Refusal as refusal:
+            problems.append(f"{name}: {workload}: {refusal}")
+    if problems:
+        raise InputError("\n".join(problems))
+    if not bundles:
+        return documents
+    from webhook.cli.standalone import with_config_maps  # only these need the certificate libraries
+
+    return await with_config_maps(documents, bundles, source.state)
+
+
+async def _inject(workload: Workload, source: Source, standalone: bool) -> list[Resource]:
+    """Patches it in place, and returns the bundles whose ConfigMaps must go with it."""
+    if workload.pod.labels.get(names.INJECT) == names.DISABLED and not standalone:
+        warn(f"{workload} is left alone, since it is labelled {names.INJECT}={names.DISABLED}.")
+        return []
+    decision = await source.admission.admit(workload.pod, workload.namespace)
+    for warning in decision.warnings:
+        warn(f"{workload}: {warning}")
+    template = workload.template
+    template.update(patched(template, decision.operations))
+    if standalone:
+        metadata = template["metadata"] = template.get("metadata") or {}
+        metadata["labels"] = (metadata.get("labels") or {}) | {names.INJECT: names.DISABLED}
+
+    applied = decision.resources
+    merged = [each for each in applied if isinstance(each.spec, BundleSpec) and each.spec.sources]
+    copied = [
+        each
+        for each in applied
+        if isinstance(each.spec, IdentitySpec) and each.spec.needed_secret and not each.key.namespace
+    ]
+    namespace = source.state.namespaces.get(workload.namespace)
+    if standalone or (namespace and not namespace.opted_in):
+        for resource in copied if standalone else copied + merged:
+            warn(f"{workload} needs a copy of {resource}, made only if namespace {quote(workload.namespace)} opts in.")
+    return merged if standalone else []

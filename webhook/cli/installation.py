@@ -1,0 +1,103 @@
+"""What the cluster says about how the webhook is installed, as far as the caller may read it."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from webhook.cli.options import cloud_settings
+from webhook.inject.annotated import CloudAnnotations
+from webhook.kube import apis
+from webhook.kube.client import Client
+from webhook.kube.errors import ApiError
+from webhook.resources import names
+from webhook.resources.core import Json
+from webhook.resources.selector import Selector
+
+
+class ServiceReference(Struct, frozen=True):
+    namespace: str
+    name: str
+    port: int = 443
+
+
+class ClientConfig(Struct, rename="camel"):
+    url: str | None = None
+    service: ServiceReference | None = None
+    ca_bundle: bytes = b""
+
+    @property
+    def endpoint(self) -> tuple[object, ...]:
+        """The same for webhooks that differ only in their route."""
+        return self.service, urlsplit(self.url or "").netloc, self.ca_bundle
+
+
+class _Rule(Struct):
+    operations: list[str] = []
+
+
+class Webhook(Struct, rename="camel"):
+    name: str
+    client_config: ClientConfig
+    failure_policy: str = "Fail"
+    namespace_selector: Selector = msgspec.field(default_factory=Selector)
+    rules: list[_Rule] = []
+
+    @property
+    def sees_new_pods(self) -> bool:
+        return any("CREATE" in rule.operations for rule in self.rules)
+
+
+class _Registration(Struct):
+    webhooks: list[Webhook] = []
+
+
+@dataclass(frozen=True)
+class Installation:
+    webhooks: list[Webhook] | None  # None: the caller may not read them
+    home: str
+    deployment: Json | None
+
+    @classmethod
+    async def read(cls, client: Client) -> "Installation":
+        webhooks, deployment = None, None
+        with _unless_forbidden():
+            registration = await client.find(apis.REGISTRATIONS.path(name=names.PRODUCT), _Registration)
+            webhooks = registration.webhooks if registration else []
+        services = [webhook.client_config.service for webhook in webhooks or ()]
+        home = next((service.namespace for service in services if service), names.PRODUCT)
+        with _unless_forbidden():
+            deployment = await client.find(apis.WORKLOADS["Deployment"].path(home, names.PRODUCT), Json)
+        return cls(webhooks, home, deployment)
+
+    @property
+    def clouds(self) -> CloudAnnotations:
+        """The cloud flags of the installed server, so that a command decides as it does."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for flag in ("--cloud-annotations", "--aws-default-region", "--azure-tenant-id"):
+            parser.add_argument(flag)
+        parser.add_argument("--aws-sts-regional-endpoint", action="store_true")
+        parser.add_argument("--azure-cloud", default="Public")
+        containers = self.deployment["spec"]["template"]["spec"]["containers"] if self.deployment else [{}]
+        flags, _ = parser.parse_known_args(containers[0].get("args", []))
+        settings = cloud_settings(
+            flags.cloud_annotations,
+            flags.aws_default_region,
+            flags.aws_sts_regional_endpoint,
+            flags.azure_tenant_id,
+            flags.azure_cloud,
+        )
+        return settings or CloudAnnotations()
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise

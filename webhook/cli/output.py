@@ -1,0 +1,31 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from typing import Any
+
+import msgspec
+
+from webhook.resources.text import printable
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def error(message: str) -> None:
+    note(f"error: {message}")
+
+
+def write(text: str) -> None:
+    """As UTF-8 whatever the locale, since it is meant for kubectl."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+
+
+def write_json(value: Any) -> None:
+    write(json.dumps(msgspec.to_builtins(value), indent=2) + "\n")

@@ -1,0 +1,73 @@
+"""Where a command gets its facts: files, or a cluster."""
+
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from webhook.admission import Admission
+from webhook.inject.annotated import CloudAnnotations
+from webhook.resources import names
+from webhook.resources.bundle import BundleSpec
+from webhook.resources.core import Json
+from webhook.resources.documents import LARGEST_FILE, load_documents
+from webhook.resources.text import printable
+from webhook.state.files import FileState, read_file
+from webhook.state.state import State
+
+if TYPE_CHECKING:
+    from webhook.cli.installation import Webhook
+
+
+@dataclass
+class Source:
+    state: State
+    admission: Admission
+    namespace: str  # for what names none
+    webhooks: "Sequence[Webhook] | None" = None  # the registration's, if it is known
+
+    async def prepare(self, namespace: str) -> None:
+        """Loads what decisions in this namespace need. From files, that is loaded already."""
+
+
+@asynccontextmanager
+async def open_source(
+    config: Sequence[Path] | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str | None,
+    clouds: CloudAnnotations | None,
+    partial_view: bool = False,
+) -> AsyncIterator[Source]:
+    if config:
+        state = await load_files(config, namespace or "default")
+        yield Source(state, Admission(state, clouds or CloudAnnotations()), namespace or "default")
+    else:
+        from webhook.cli.cluster import open_cluster  # with its libraries, a second's work
+
+        async with open_cluster(kubeconfig, context, namespace, clouds, partial_view) as source:
+            yield source
+
+
+async def load_files(config: Sequence[Path], namespace: str, home: str | None = None) -> FileState:
+    state = FileState(home or names.PRODUCT, namespace)
+    state.load(config)
+    if any(isinstance(resource.spec, BundleSpec) and resource.spec.sources for resource in state.catalog):
+        from webhook.state.offline import build_statuses  # only merged bundles need the certificate libraries
+
+        await build_statuses(state)
+    return state
+
+
+def read_input(path: Path, limit: int) -> tuple[bytes, str]:
+    """The bytes of a file, or for "-" of standard input, and what to call it."""
+    if str(path) == "-":
+        return sys.stdin.buffer.read(limit + 1), "standard input"
+    return read_file(path, limit), printable(str(path))
+
+
+def read_manifest(path: Path) -> tuple[list[Json], str]:
+    data, name = read_input(path, LARGEST_FILE)
+    return load_documents(data, name), name
