@@ -1,0 +1,66 @@
+PYTHON ?= python3
+VENV ?= .venv
+IMAGE ?= identity-webhook:dev
+BUILDER ?= docker
+
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo test test-alerts e2e lint format bench manifests certs image lock clean
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+setup: $(READY) ## Make the virtual environment, with locked dependencies
+
+$(READY): requirements/dev.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing the locked dependencies, which takes a minute..."
+	$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+demo: $(READY) ## Inject a pod through a real API server, and show the difference
+	@$(BIN)/python -m tests.demo
+
+test: $(READY) ## Unit and integration tests; pass pytest's arguments in ARGS
+	$(BIN)/python -m pytest $(ARGS)
+
+test-alerts: $(READY) ## Check the alerts and the live metrics; needs promtool
+	$(BIN)/python -m pytest tests/alerts $(ARGS)
+
+e2e: $(READY) ## The real image and chart on a real node; needs root and cgroup v1
+	$(BIN)/python -m tests.harness.node -- $(BIN)/python -m pytest tests/e2e $(ARGS)
+
+lint: $(READY) ## ruff, mypy and import-linter
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY) ## Format the code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: $(READY) ## Benchmarks; needs wrk. ARGS=--help lists the options
+	$(BIN)/python -m tests.bench $(ARGS)
+
+manifests: $(READY) ## Generate the CRDs, install.yaml and the kustomization
+	$(BIN)/python -m manifests.generate
+
+certs: $(READY) ## A serving certificate in certs/, for running the server locally
+	$(BIN)/python certs/make_certs.py
+
+image: ## Build the image as IMAGE, with BUILDER, on BASE_IMAGE if that is set
+	$(BUILDER) build $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) --tag $(IMAGE) .
+
+COMPILE := uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
+	--generate-hashes --no-header --no-annotate
+
+lock: ## Upgrade the locked dependencies; needs uv
+	$(COMPILE) --output-file requirements/runtime.txt
+	$(COMPILE) --group dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
+
+clean: ## Remove the virtual environment and the downloaded programs
+	rm -rf $(VENV) .tools

@@ -1,0 +1,132 @@
+"""The shipped manifests on a control plane, with the webhook as a local process under its own ServiceAccount."""
+
+import itertools
+from contextlib import ExitStack, contextmanager
+
+import yaml
+
+from tests.harness import objects
+from tests.harness.api import ApiError
+from tests.harness.processes import free_port
+from tests.harness.programs import PROJECT
+from tests.harness.waiting import eventually
+from tests.harness.webhook import Webhook, cli
+
+NAME = HOME = "identity-webhook"
+KINDS = ("CABundle", "ClusterCABundle", "Identity", "ClusterIdentity")
+INJECT = "identity-webhook.io/inject"
+RECORD = "identity-webhook.io/injected"
+
+_numbers = itertools.count(1)
+
+
+class Installation:
+    """A context manager. `args` go to every `serve`. `.webhook` is the replica that the API server calls."""
+
+    def __init__(self, control_plane, *args):
+        self.control_plane, self.api, self.kubectl = control_plane, control_plane.api, control_plane.kubectl
+        self.port, self._args = free_port(), args
+        self._cleanup = ExitStack()
+
+    def __enter__(self):
+        self.kubectl("apply", "--server-side", "-f", "-", input=yaml.safe_dump_all(self.manifests()))
+        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        self.kubeconfig = self.control_plane.service_account_kubeconfig(HOME, NAME)
+        self._probe_namespace = self.namespace()
+        try:
+            self.start()
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def manifests(self):
+        """install.yaml, changed only so that the Service leads to this machine."""
+        documents = list(yaml.safe_load_all((PROJECT / "manifests/install.yaml").read_text()))
+        for document in documents:
+            if document["kind"] == "Service":
+                document["spec"] = {"type": "ExternalName", "externalName": "localhost"}
+            for webhook in document.get("webhooks", ()):
+                webhook["clientConfig"]["service"]["port"] = self.port
+        return documents
+
+    def replica(self, *args, port=None, ready=True):
+        """Another `serve`, which gets no admissions. It ends with the installation, if not before."""
+        args = [f"--kubeconfig={self.kubeconfig}", *self._args, *args]
+        return self._cleanup.enter_context(Webhook(self.control_plane.directory, *args, port=port, ready=ready))
+
+    def start(self, *args):
+        self.webhook = self.replica(*args, port=self.port)
+        self.wait_for_admission()
+        return self.webhook
+
+    def wait_for_admission(self):
+        """The API server takes a moment to pick up a registration or its caBundle."""
+        probe = objects.pod(namespace=self._probe_namespace, annotations={RECORD: "stale"})
+        eventually(lambda: objects.annotations(self.api.create(probe, dry_run=True)).get(RECORD) != "stale")
+
+    @contextmanager
+    def down(self):
+        self.webhook.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def cli(self, *args, **options):
+        """A command, as the cluster's administrator."""
+        env = {"KUBECONFIG": str(self.control_plane.kubeconfig), **options.pop("env", {})}
+        return cli(*args, env=env, **options)
+
+    def namespace(self, inject="enabled", labels=None, *, grant=False, name=None):
+        """A new namespace with its default ServiceAccount. `inject=None` leaves the label off."""
+        name = name or f"ns-{next(_numbers)}"
+        labels = ({INJECT: inject} if inject else {}) | (labels or {})
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+        eventually(lambda: self.api.find("ServiceAccount", "default", name))
+        if grant:
+            self.grant(name)
+        return name
+
+    def grant(self, namespace):
+        """What the chart value secretNamespaces does."""
+        self.api.apply(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "RoleBinding",
+                "metadata": {"name": f"{NAME}-secrets", "namespace": namespace},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": f"{NAME}-secrets"},
+                "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": HOME}],
+            }
+        )
+
+    def settle(self, resource, ready=True, reason=None, timeout=30):
+        """Waits for the Ready condition of the resource's present generation, and returns the resource."""
+        kind, metadata = resource["kind"], resource["metadata"]
+
+        def settled():
+            current = self.api.get(kind, metadata["name"], metadata.get("namespace"))
+            condition = objects.ready(current)
+            assert condition.get("observedGeneration") == current["metadata"]["generation"], current.get("status")
+            assert condition["status"] == str(ready), condition
+            assert reason in (None, condition["reason"]), condition
+            return current
+
+        return eventually(settled, timeout)
+
+    def apply(self, resource, **expected):
+        """Applies one of our four kinds and waits for it to settle, by which time admission knows it too."""
+        return self.settle(self.api.apply(resource), **expected)
+
+    def clear(self):
+        """Deletes all objects of our kinds, so that one test's cluster defaults do not reach the next one's pods."""
+        for kind in KINDS:
+            for resource in self.api.list(kind):
+                try:
+                    self.api.delete(kind, resource["metadata"]["name"], resource["metadata"].get("namespace"))
+                except ApiError as error:
+                    if error.status != 404:
+                        raise
