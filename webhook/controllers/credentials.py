@@ -1,6 +1,7 @@
 """Copies a ClusterIdentity's Secret to the namespaces that may use it, and publishes Azure Service Operator's."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from webhook.controllers.observer import Place
@@ -17,108 +18,141 @@ _AUTH_MODES = {"WorkloadIdentity": b"workloadidentity", "UserAssigned": b"podide
 _NO_POD_CERTIFICATES = "This cluster lacks the PodCertificateRequest API, so pods would get an empty volume."
 
 
+@dataclass
+class _Secrets:
+    """The Secrets that one identity should have, and what became of them."""
+
+    copy: str | None  # the name of the one that pods use
+    for_operator: str | None
+    namespaces: list[str]
+
+    source_problem: NotReady | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the Secret's name
+    present: set[Place] = field(default_factory=set)  # up to date or not
+    out_of_reach: dict[str, NotReady] = field(default_factory=dict)  # by namespace: one that we cannot see or delete
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.copy, self.for_operator) if name]
+
+    @property
+    def synced(self) -> set[str]:
+        by_name = [outcome.synced for outcome in self.outcomes.values()]
+        return set.intersection(*by_name) if by_name else set()
+
+    @property
+    def refused(self) -> dict[str, NotReady]:
+        return self.out_of_reach | {ns: why for each in self.outcomes.values() for ns, why in each.refused.items()}
+
+
 class Credentials(Reconciler):
     name, family, makes = "credentials", IDENTITIES, "Secret"
 
     async def reconcile(self, resource: Resource) -> None:
         spec = resource.spec
         assert isinstance(spec, IdentitySpec)
-        copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
-        published = spec.azure and spec.azure.aso_secret_name
-        targets = [name for name in (copy, published) if name]
-        namespaces = self._namespaces(resource) if targets else []
-
-        problem, outcomes = None, {}
+        secrets = self._wanted(resource, spec)
         try:
-            if targets:
-                outcomes = await self._publish(resource, spec, copy, namespaces)
-        except NotReady as error:
-            problem = error  # the copies that exist stay as they are
-        holders, stuck = await self._prune(
-            resource, {Place("Secret", ns, name) for ns in namespaces for name in targets}
-        )
-
-        if spec.needs_pod_certificates and not self.state.has_pod_certificates:
-            problem = NotReady(Reason.API_MISSING, _NO_POD_CERTIFICATES)
-        refused = stuck | {ns: refusal for outcome in outcomes.values() for ns, refusal in outcome.refused.items()}
-        synced = set(namespaces).intersection(*(outcome.synced for outcome in outcomes.values())) if outcomes else set()
-        holders = holders.union(*(outcome.synced for outcome in outcomes.values()))
-        unserved = None
-        if copy and problem:
-            unserved = {namespace: str(problem.reason) for namespace in namespaces if namespace not in holders}
-        elif copy:
-            unserved = outcomes[copy].unserved
-        status = IdentityStatus(
-            built=(bool(holders) or not problem) if copy else None,
-            namespaces=f"{len(synced)}/{len(namespaces)}" if targets else None,
-            unserved_namespaces=unserved or None,
-            secret_namespaces=tuple(sorted(holders)) or None,
-        )
-        fine = (
-            (Reason.SYNCED, f"In sync in {count(len(synced), 'namespace')}.")
-            if targets
-            else (Reason.VALID, "It is valid.")
-        )
-        refusal = self.summarize(resource, refused)
-        await self.report(resource, status, problem or refusal or fine)
-        for outcome in outcomes.values():
+            await self._publish(resource, spec, secrets)
+        except NotReady as problem:
+            secrets.source_problem = problem  # the Secrets that exist stay as they are
+        await self._prune(resource, secrets)
+        await self.report(resource, _status(secrets), self._verdict(resource, spec, secrets))
+        for outcome in secrets.outcomes.values():
             if outcome.error:
                 raise outcome.error
 
+    def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
+        copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
+        for_operator = spec.azure.aso_secret_name if spec.azure else None
+        return _Secrets(copy, for_operator, self._namespaces(resource) if copy or for_operator else [])
+
     def _namespaces(self, resource: Resource) -> list[str]:
         """The operator needs no injection, so an Identity's own namespace gets its Secret without opting in."""
-        own = self.state.namespaces.get(resource.key.namespace)
-        return ([] if own.terminating else [own.name]) if own else self.served_namespaces(resource)
+        if own := self.state.namespaces.get(resource.key.namespace):
+            return [] if own.terminating else [own.name]
+        return self.served_namespaces(resource)
 
-    async def _publish(
-        self, resource: Resource, spec: IdentitySpec, copy: str | None, namespaces: list[str]
-    ) -> dict[str, Outcome]:
-        values = await self._read_secret(resource, spec)
-        files = {copy: values} if copy else {}
-        if spec.azure and spec.azure.aso_secret_name:
-            files[spec.azure.aso_secret_name] = _for_service_operator(spec.azure, values)
-        return {
-            name: await self.publisher.publish(resource, Product.exactly("Secret", name, data), namespaces)
-            for name, data in files.items()
-        }
+    async def _publish(self, resource: Resource, spec: IdentitySpec, secrets: _Secrets) -> None:
+        if not secrets.names:
+            return  # pods mount an Identity's own Secret without our reading it
+        values = await self._read_source(resource, spec)
+        for name in secrets.names:
+            data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
+            product = Product.exactly("Secret", name, data)
+            outcome = secrets.outcomes[name] = await self.publisher.publish(resource, product, secrets.namespaces)
+            secrets.present |= {Place("Secret", namespace, name) for namespace in outcome.synced}
 
-    async def _read_secret(self, resource: Resource, spec: IdentitySpec) -> dict[str, bytes]:
+    async def _read_source(self, resource: Resource, spec: IdentitySpec) -> dict[str, bytes]:
         if not spec.needed_secret:
             return {}
         name, keys = spec.needed_secret
-        values = await read_keys(
-            partial(self.observer.read, resource.key), "Secret", self.state.home_of(resource), name, keys
-        )
-        password = spec.azure and spec.azure.secret and spec.azure.secret.password_key
-        if empty := sorted(key for key, value in values.items() if not value and key != password):
-            raise NotReady(Reason.SOURCE_INVALID, f"Key {quote(empty[0])} of Secret {quote(name)} is empty.")
+        read = partial(self.observer.read, resource.key)
+        values = await read_keys(read, "Secret", self.state.home_of(resource), name, keys)
+        may_be_empty = spec.azure and spec.azure.secret and spec.azure.secret.password_key
+        if empty := [key for key, value in values.items() if not value and key != may_be_empty]:
+            raise NotReady(Reason.SOURCE_INVALID, f"Key {quote(min(empty))} of Secret {quote(name)} is empty.")
         return values
 
-    async def _prune(self, resource: Resource, keep: set[Place]) -> tuple[set[str], dict[str, NotReady]]:
-        """Returns the namespaces that hold a Secret of ours, and those where one should go but cannot.
+    async def _prune(self, resource: Resource, secrets: _Secrets) -> None:
+        secrets.out_of_reach = await self._revisit_holders(resource, secrets.names)
+        wanted = {Place("Secret", namespace, name) for namespace in secrets.namespaces for name in secrets.names}
+        for namespace in await self.publisher.prune(resource.key, "Secret", wanted):
+            message = f"Its Secret in namespace {quote(namespace)} cannot be deleted."
+            secrets.out_of_reach[namespace] = NotReady(Reason.WRITE_REFUSED, message)
+        secrets.present |= {place for place, _ in self.observer.made_for(resource.key, "Secret") if place in wanted}
 
-        We may not list Secrets across the cluster, so the status remembers where to look.
-        """
+    async def _revisit_holders(self, resource: Resource, names: list[str]) -> dict[str, NotReady]:
+        """We may not list Secrets across the cluster, so the status says where to look. Returns where we cannot."""
         last = self.last_status(resource)
         assert isinstance(last, IdentityStatus)
-        unseen: dict[str, NotReady] = {}
-        for namespace in last.secret_namespaces or ():
-            known = self.state.namespaces.get(namespace)
+        denied = {}
+        for namespace in filter(self._is_active, last.secret_namespaces or ()):
             try:
-                if known and not known.terminating:
-                    await self.observer.follow(resource.key, Place("Secret", namespace, ""))
-            except NotReady as denied:
-                unseen[namespace] = denied
-        refused = await self.publisher.prune(resource.key, "Secret", keep)
-        holders = {place.namespace for place, _ in self.observer.made_for(resource.key, "Secret") if place in keep}
-        stuck = {
-            ns: NotReady(Reason.WRITE_REFUSED, f"Its Secret in namespace {quote(ns)} cannot be deleted.")
-            for ns in refused
-        }
-        return holders | unseen.keys() | refused, unseen | stuck
+                # By name, to hear of a deletion even while the source is broken. Any name starts the watch.
+                for name in names or [""]:
+                    await self.observer.follow(resource.key, Place("Secret", namespace, name))
+            except NotReady as problem:
+                denied[namespace] = problem
+        return denied
+
+    def _is_active(self, name: str) -> bool:
+        namespace = self.state.namespaces.get(name)
+        return namespace is not None and not namespace.terminating
+
+    def _verdict(self, resource: Resource, spec: IdentitySpec, secrets: _Secrets) -> NotReady | tuple[Reason, str]:
+        refusal = self.summarize(resource, secrets.refused)  # first, since it also schedules the next try
+        if spec.needs_pod_certificates and not self.state.has_pod_certificates:
+            return NotReady(Reason.API_MISSING, _NO_POD_CERTIFICATES)
+        if problem := secrets.source_problem or refusal:
+            return problem
+        if secrets.names:
+            return Reason.SYNCED, f"In sync in {count(len(secrets.synced), 'namespace')}."
+        return Reason.VALID, "It is valid."
 
 
-def _for_service_operator(azure: Azure, values: Mapping[str, bytes]) -> dict[str, bytes]:
+def _status(secrets: _Secrets) -> IdentityStatus:
+    built, unserved = _use_to_pods(secrets)
+    holders = {place.namespace for place in secrets.present} | secrets.out_of_reach.keys()
+    return IdentityStatus(
+        built=built,
+        namespaces=f"{len(secrets.synced)}/{len(secrets.namespaces)}" if secrets.names else None,
+        unserved_namespaces=unserved or None,
+        secret_namespaces=tuple(sorted(holders)) or None,
+    )
+
+
+def _use_to_pods(secrets: _Secrets) -> tuple[bool | None, dict[str, str]]:
+    """Whether there is a copy to hand out, and where pods would wait in vain. The operator's Secret is not theirs."""
+    if not secrets.copy:
+        return None, {}
+    if not secrets.source_problem:
+        return True, secrets.outcomes[secrets.copy].unserved
+    served = {place.namespace for place in secrets.present if place.name == secrets.copy}
+    return bool(served), {ns: secrets.source_problem.reason for ns in secrets.namespaces if ns not in served}
+
+
+def _for_operator(azure: Azure, values: Mapping[str, bytes]) -> dict[str, bytes]:
     """The operator chooses how to log in by which keys are present, so there must be no others."""
     ids = {"SUBSCRIPTION": azure.subscription_id, "TENANT": azure.tenant_id, "CLIENT": azure.client_id}
     data = {f"AZURE_{name}_ID": (value or "").encode() for name, value in ids.items()}
