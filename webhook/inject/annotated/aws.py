@@ -2,20 +2,24 @@
 
 import csv
 from dataclasses import replace
+from functools import lru_cache
 
 from msgspec import structs
 
-from webhook.inject.annotated.common import CloudAnnotations, annotated, whole_number
+from webhook.inject.annotated.common import REMEMBERED, CloudAnnotations, annotated, whole_number
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting, text_variables
+from webhook.inject.pod import Pod
 from webhook.inject.types import aws
 from webhook.inject.wishes import Wishes
 from webhook.resources.clouds import AWS
 from webhook.resources.fields import LONGEST_TOKEN_LIFE, SHORTEST_TOKEN_LIFE
 
 _PREFIX = "eks.amazonaws.com/"
-OPT_OUT_LABEL = f"{_PREFIX}skip-pod-identity-webhook"
-POD_IDENTITY_LABEL = f"{_PREFIX}pod-identity"
+_ROLE = f"{_PREFIX}role-arn"
+_EXPIRATION = f"{_PREFIX}token-expiration"
+_OPT_OUT_LABEL = f"{_PREFIX}skip-pod-identity-webhook"
+_POD_IDENTITY_LABEL = f"{_PREFIX}pod-identity"
 
 # A container that has either one gets neither.
 _ROLE_VARIABLES = frozenset({"AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"})
@@ -25,44 +29,47 @@ _GO_BOOLEANS = {
 }
 # SDKs prefer web identity, so adding it would silently change who the pod is.
 _LEFT_TO_POD_IDENTITY = Injection(
-    warnings=[f"{_PREFIX}role-arn is ignored: this pod uses EKS Pod Identity, which only the EKS webhook provides."]
+    warnings=[f"{_ROLE} is ignored: this pod uses EKS Pod Identity, which only the EKS webhook provides."]
 )
 
 
-def candidate(wishes: Wishes, settings: CloudAnnotations, uses_pod_identity: bool) -> Candidate | None:
-    if not wishes.account.annotations.get(f"{_PREFIX}role-arn"):
+def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate | None:
+    if not wishes.account.annotations.get(_ROLE) or _OPT_OUT_LABEL in pod.labels:
         return None
+    return _candidate(wishes, settings, _POD_IDENTITY_LABEL in pod.labels)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _candidate(wishes: Wishes, settings: CloudAnnotations, uses_pod_identity: bool) -> Candidate:
     injection = _LEFT_TO_POD_IDENTITY if uses_pod_identity else _read(wishes, settings)
     return annotated("aws", wishes, _skipped(wishes), lambda _: injection)
 
 
 def _read(wishes: Wishes, settings: CloudAnnotations) -> Injection:
-    on_account = wishes.account.annotations
-    role = AWS(role_arn=on_account[f"{_PREFIX}role-arn"], region=settings.aws_default_region)
-    lives = (
-        whole_number(holder.get(f"{_PREFIX}token-expiration", "")) for holder in (wishes.pod_annotations, on_account)
-    )
-    life = next((life for life in lives if life is not None), role.expiration_seconds)
-    role = structs.replace(
-        role,
-        audience=on_account.get(f"{_PREFIX}audience", role.audience),
-        expiration_seconds=min(max(life, SHORTEST_TOKEN_LIFE), LONGEST_TOKEN_LIFE),
-    )
-    injection = aws.describe(role, Setting(""))
-    regional = _GO_BOOLEANS.get(
-        on_account.get(f"{_PREFIX}sts-regional-endpoints", ""), settings.aws_sts_regional_endpoint
-    )
+    injection = aws.describe(_role(wishes, settings), Setting(""))
+    asked = wishes.account.annotations.get(f"{_PREFIX}sts-regional-endpoints", "")
+    is_regional = _GO_BOOLEANS.get(asked, settings.aws_sts_regional_endpoint)
+    endpoint = text_variables(AWS_STS_REGIONAL_ENDPOINTS="regional" if is_regional else None)
     grouped = [replace(v, yields_to=_ROLE_VARIABLES) if v.name in _ROLE_VARIABLES else v for v in injection.env]
-    return replace(
-        injection, env=[*text_variables(AWS_STS_REGIONAL_ENDPOINTS="regional" if regional else None), *grouped]
+    return replace(injection, env=[*endpoint, *grouped])
+
+
+def _role(wishes: Wishes, settings: CloudAnnotations) -> AWS:
+    on_account = wishes.account.annotations
+    defaults = AWS(role_arn=on_account[_ROLE], region=settings.aws_default_region)
+    lives = (whole_number(holder.get(_EXPIRATION, "")) for holder in (wishes.pod_annotations, on_account))
+    life = next((life for life in lives if life is not None), defaults.expiration_seconds)
+    return structs.replace(
+        defaults,
+        audience=on_account.get(f"{_PREFIX}audience", defaults.audience),
+        expiration_seconds=min(max(life, SHORTEST_TOKEN_LIFE), LONGEST_TOKEN_LIFE),
     )
 
 
 def _skipped(wishes: Wishes) -> list[str]:
-    """One CSV record, not trimmed."""
+    """One CSV record, not trimmed. A malformed one skips nothing."""
+    lines = wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").splitlines()
     try:
-        return next(
-            csv.reader(wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").splitlines(), strict=True), []
-        )
+        return next(csv.reader(lines, strict=True), [])
     except csv.Error:
         return []

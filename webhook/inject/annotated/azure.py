@@ -2,8 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
-from webhook.inject.annotated.common import CloudAnnotations, annotated, bad_annotation, whole_number
+from webhook.inject.annotated.common import (
+    REMEMBERED,
+    CloudAnnotations,
+    annotated,
+    bad_annotation,
+    has_container,
+    whole_number,
+)
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting
 from webhook.inject.pod import Pod
@@ -14,27 +22,31 @@ from webhook.resources.clouds import Azure
 from webhook.resources.text import quote
 
 _PREFIX = "azure.workload.identity/"
-OPT_IN_LABEL = f"{_PREFIX}use"
-PROXY = f"{_PREFIX}inject-proxy-sidecar"
+_OPT_IN_LABEL = f"{_PREFIX}use"
+_PROXY = f"{_PREFIX}inject-proxy-sidecar"
 _EXPIRATION = f"{_PREFIX}service-account-token-expiration"
 _TOKEN_LIVES = range(3600, 86400 + 1)
 
 
-def has_proxy(pod: Pod) -> bool:
-    return any(container.name == "azwi-proxy" for container in pod.spec.all_containers)
+def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate | None:
+    if pod.labels.get(_OPT_IN_LABEL) != "true":
+        return None
+    lacks_proxy = _PROXY in wishes.pod_annotations and not has_container(pod, "azwi-proxy")
+    return _candidate(wishes, settings, lacks_proxy)
 
 
-def candidate(wishes: Wishes, settings: CloudAnnotations, has_proxy: bool) -> Candidate:
+@lru_cache(maxsize=REMEMBERED)
+def _candidate(wishes: Wishes, settings: CloudAnnotations, lacks_proxy: bool) -> Candidate:
     skipped = [name.strip() for name in wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").split(";")]
-    return annotated("azure", wishes, skipped, lambda _: _read(wishes, settings, has_proxy))
+    return annotated("azure", wishes, skipped, lambda _: _read(wishes, settings, lacks_proxy))
 
 
-def _read(wishes: Wishes, settings: CloudAnnotations, has_proxy: bool) -> Injection:
-    if PROXY in wishes.pod_annotations and not has_proxy:
+def _read(wishes: Wishes, settings: CloudAnnotations, lacks_proxy: bool) -> Injection:
+    if lacks_proxy:
         # Without the proxy, the program's calls to the metadata service would get it the node's identity.
         raise Refusal(
             Cause.BAD_ANNOTATION,
-            f"Annotation {PROXY} asks for Azure's proxy sidecar, which only Azure's webhook adds."
+            f"Pod annotation {_PROXY} asks for Azure's proxy sidecar, which only Azure's webhook adds."
             " Move the program to an SDK with workload identity, and remove the annotation.",
         )
     on_account = wishes.account.annotations
@@ -54,7 +66,7 @@ def _token_life(wishes: Wishes) -> int:
         return azure.DEFAULT_TOKEN_LIFE
     life = whole_number(text)
     if life is None or life not in _TOKEN_LIVES:
-        raise bad_annotation(_EXPIRATION, text, f"from {_TOKEN_LIVES[0]} to {_TOKEN_LIVES[-1]} seconds")
+        raise bad_annotation(wishes, _EXPIRATION, text, f"from {_TOKEN_LIVES[0]} to {_TOKEN_LIVES[-1]} seconds")
     return life
 
 
@@ -63,4 +75,4 @@ def _warnings(wishes: Wishes, identity: Azure) -> Iterator[str]:
         yield f"AZURE_TENANT_ID is not set: set {_PREFIX}tenant-id on the ServiceAccount, or --azure-tenant-id."
     for key, value in wishes.pod_annotations.items():
         if key.startswith(f"{_PREFIX}use-") and value.lower() == "true":
-            yield f"Annotation {quote(key)} is ignored: only Azure's webhook offers a custom token endpoint."
+            yield f"Pod annotation {quote(key)} is ignored: only Azure's webhook offers a custom token endpoint."

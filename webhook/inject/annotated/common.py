@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 
 from webhook.inject.candidates import Candidate, Level, Surroundings
 from webhook.inject.injection import Injection
-from webhook.inject.pod import Traits
+from webhook.inject.pod import Pod, Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.wishes import Wishes
 from webhook.resources.clouds import AzureCloud
 from webhook.resources.text import quote
 
 CLOUDS = ("azure", "aws", "gcp")
+
+# Candidates compare by identity, so the pods of one workload share a contest only if they get the same candidate.
+REMEMBERED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,8 @@ class _Annotated(Candidate):
 
     def describe(self, surroundings: Surroundings) -> Injection:
         injection = self.read(surroundings.traits)
-        return replace(injection, origin=self.origin, type=self.type) if injection.env else injection
+        is_only_a_warning = not injection.env  # with no origin, it stays out of the pod's record
+        return injection if is_only_a_warning else replace(injection, origin=self.origin, type=self.type)
 
 
 def annotated(cloud: str, wishes: Wishes, skipped: Iterable[str], read: Callable[[Traits], Injection]) -> Candidate:
@@ -45,10 +49,16 @@ def annotated(cloud: str, wishes: Wishes, skipped: Iterable[str], read: Callable
     )
 
 
+def has_container(pod: Pod, name: str) -> bool:
+    return any(container.name == name for container in pod.spec.all_containers)
+
+
 def whole_number(text: str) -> int | None:
     """As Go reads one, which is stricter than int()."""
     return int(text) if re.fullmatch("[-+]?[0-9]{1,18}", text) else None
 
 
-def bad_annotation(key: str, value: str, expected: str) -> Refusal:
-    return Refusal(Cause.BAD_ANNOTATION, f"Annotation {key} must be {expected}, not {quote(value)}.")
+def bad_annotation(wishes: Wishes, key: str, value: str, expected: str) -> Refusal:
+    account = wishes.account
+    holder = f"ServiceAccount {quote(account.name)}" if account.annotations.get(key) == value else "Pod"
+    return Refusal(Cause.BAD_ANNOTATION, f"{holder} annotation {key} must be {expected}, not {quote(value)}.")

@@ -2,68 +2,93 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from msgspec import structs
 
-from webhook.inject.annotated.common import annotated, bad_annotation, whole_number
+from webhook.inject.annotated.common import (
+    REMEMBERED,
+    CloudAnnotations,
+    annotated,
+    bad_annotation,
+    has_container,
+    whole_number,
+)
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting
-from webhook.inject.pod import Traits
+from webhook.inject.pod import Pod, Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import gcp
 from webhook.inject.wishes import Wishes
 from webhook.resources.clouds import GCP, GCP_PROVIDER
 from webhook.resources.fields import LONGEST_TOKEN_LIFE
+from webhook.resources.text import quote
 
 _PREFIX = "cloud.google.com/"
 _PROVIDER = f"{_PREFIX}workload-identity-provider"
 _EMAIL = f"{_PREFIX}service-account-email"
 _EXPIRATION = f"{_PREFIX}token-expiration"
 _MODE = f"{_PREFIX}injection-mode"
+_SETUP_CONTAINER = "gcloud-setup"
 _SHORTEST_TOKEN_LIFE = 3600
 
 _NO_GCLOUD = (
-    "GCP is set up as in direct mode, with no gcloud-setup container: SDKs work, but gcloud is not logged in."
+    f"GCP is set up as in direct mode, with no {_SETUP_CONTAINER} container: SDKs work, but gcloud is not logged in."
     f' Annotate the ServiceAccount with {_MODE}: "direct" to accept that.'
 )
 
 
-def candidate(wishes: Wishes) -> Candidate | None:
+def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate | None:
     if wishes.account.annotations.keys().isdisjoint((_PROVIDER, _EMAIL)):
         return None
+    return _candidate(wishes, has_container(pod, _SETUP_CONTAINER))
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _candidate(wishes: Wishes, has_gcloud: bool) -> Candidate:
     skipped = [name.strip() for name in wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").split(",")]
-    return annotated("gcp", wishes, [*skipped, "gcloud-setup"], lambda traits: _read(wishes, traits))
+    return annotated("gcp", wishes, [*skipped, _SETUP_CONTAINER], lambda traits: _read(wishes, traits, has_gcloud))
 
 
-def _read(wishes: Wishes, traits: Traits) -> Injection:
-    mode = wishes.account.annotations.get(_MODE, "gcloud")
-    if mode.lower() not in ("gcloud", "direct"):
-        raise bad_annotation(_MODE, mode, "direct or gcloud")
+def _read(wishes: Wishes, traits: Traits, has_gcloud: bool) -> Injection:
     injection = gcp.describe(_federation(wishes), Setting(""), traits.windows, f"{_PREFIX}external-credentials-json")
     return replace(
         injection,
         # That webhook overwrites the credential's variable and mounts, and keeps the container's other variables.
         on_conflict="Replace",
         env=[v if v.name == gcp.CREDENTIALS else replace(v, on_conflict="Keep") for v in injection.env],
-        warnings=[_NO_GCLOUD] if mode.lower() == "gcloud" else [],
+        warnings=[_NO_GCLOUD] if _wants_gcloud(wishes) and not has_gcloud else [],
     )
+
+
+def _wants_gcloud(wishes: Wishes) -> bool:
+    mode = wishes.account.annotations.get(_MODE, "gcloud")
+    if mode.lower() not in ("gcloud", "direct"):
+        raise bad_annotation(wishes, _MODE, mode, "direct or gcloud")
+    return mode.lower() == "gcloud"
 
 
 def _federation(wishes: Wishes) -> GCP:
     on_account = wishes.account.annotations
-    if _PROVIDER not in on_account or _EMAIL not in on_account:
+    provider, email = on_account.get(_PROVIDER), on_account.get(_EMAIL)
+    # An empty e-mail must not turn impersonation off: the pod would be someone else.
+    if provider is None or not email:
         raise Refusal(
             Cause.BAD_ANNOTATION,
-            f"A ServiceAccount needs both {_PROVIDER} and {_EMAIL}. For no impersonation, use an Identity.",
+            f"ServiceAccount {quote(wishes.account.name)} needs both {_PROVIDER} and {_EMAIL}."
+            " For no impersonation, use an Identity.",
         )
-    if not re.fullmatch(GCP_PROVIDER, on_account[_PROVIDER]):
-        raise bad_annotation(_PROVIDER, on_account[_PROVIDER], f"like {GCP_PROVIDER.replace('[^/ ]+', 'X')}")
-    defaults = GCP(workload_identity_provider=on_account[_PROVIDER], service_account_email=on_account[_EMAIL])
-    text = wishes.pod_annotations.get(_EXPIRATION, on_account.get(_EXPIRATION, str(defaults.expiration_seconds)))
+    if not re.fullmatch(GCP_PROVIDER, provider):
+        raise bad_annotation(wishes, _PROVIDER, provider, f"like {GCP_PROVIDER.replace('[^/ ]+', 'X')}")
+    defaults = GCP(workload_identity_provider=provider, service_account_email=email)
+    audience = on_account.get(f"{_PREFIX}audience", defaults.audience)
+    return structs.replace(defaults, audience=audience, expiration_seconds=_token_life(wishes, defaults))
+
+
+def _token_life(wishes: Wishes, defaults: GCP) -> int:
+    text = wishes.pod_annotations.get(_EXPIRATION, wishes.account.annotations.get(_EXPIRATION))
+    if text is None:
+        return defaults.expiration_seconds
     if (life := whole_number(text)) is None:
-        raise bad_annotation(_EXPIRATION, text, "a number of seconds")
-    return structs.replace(
-        defaults,
-        audience=on_account.get(f"{_PREFIX}audience", defaults.audience),
-        expiration_seconds=min(max(life, _SHORTEST_TOKEN_LIFE), LONGEST_TOKEN_LIFE),
-    )
+        raise bad_annotation(wishes, _EXPIRATION, text, "a number of seconds")
+    return min(max(life, _SHORTEST_TOKEN_LIFE), LONGEST_TOKEN_LIFE)
