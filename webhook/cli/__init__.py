@@ -1,6 +1,7 @@
 """The command line: one module for each command."""
 
 import importlib
+import logging
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -16,6 +17,7 @@ COMMANDS = ("serve", "inject", "bundle", "explain", "audit", "doctor")
 
 
 def main() -> None:
+    logging.basicConfig(format="warning: %(message)s")
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import jsonpatch
 import msgspec
 
+from webhook.cli.output import warn
 from webhook.cli.sources import Source
 from webhook.inject.patch.operations import Operation
 from webhook.inject.pod import Pod
 from webhook.resources.core import Json
 from webhook.resources.text import InputError
-from webhook.resources.workloads import metadata_field, objects_in, pod_template, title
+from webhook.resources.workloads import metadata_field, near_miss, objects_in, pod_template, title
 from webhook.state.files import adopt_context, convert
 
 
@@ -44,6 +45,8 @@ async def find_workloads(documents: list[Json], name: str, source: Source) -> li
         try:
             if "kind" not in document or "apiVersion" not in document:
                 raise InputError("apiVersion and kind are required.")
+            if meant := near_miss(document):
+                warn(f"{name}: {title(document)} is left alone. Did you mean a {meant}?")
             adopt_context(source.state, document, source.namespace)
             workloads += filter(None, [Workload.of(document, source.namespace)])
         except InputError as error:

@@ -23,7 +23,7 @@ def opt_in(namespace: Namespace, pod: Pod | None, webhooks: "Sequence[Webhook] |
     """The registration's own selectors decide, where the caller may read them."""
     label = f"{names.INJECT}={namespace.labels.get(names.INJECT)}"
     if not namespace.opted_in:
-        return OptIn("off", label_mistake(namespace) or f"the namespace lacks the label {names.INJECT}=enabled")
+        return OptIn("off", label_mistake(namespace) or f"the namespace lacks the label {names.INJECT}")
     if pod and pod.labels.get(names.INJECT) == names.DISABLED:
         return OptIn("off", f"the pod is labelled {names.INJECT}={names.DISABLED}")
     if pod and pod.is_mirror:

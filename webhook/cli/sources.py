@@ -13,7 +13,7 @@ from webhook.resources import names
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import Json
 from webhook.resources.documents import LARGEST_FILE, load_documents
-from webhook.resources.text import printable
+from webhook.resources.text import InputError, printable
 from webhook.state.files import FileState, read_file
 from webhook.state.state import State
 
@@ -70,4 +70,6 @@ def read_input(path: Path, limit: int) -> tuple[bytes, str]:
 
 def read_manifest(path: Path) -> tuple[list[Json], str]:
     data, name = read_input(path, LARGEST_FILE)
-    return load_documents(data, name), name
+    if not (documents := load_documents(data, name)):
+        raise InputError(f"There is no object in {name}.")
+    return documents, name

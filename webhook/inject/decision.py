@@ -12,12 +12,14 @@ from webhook.inject.patch.operations import Draft, Note, Operation
 from webhook.inject.patch.plan import plan_for
 from webhook.inject.patch.pod import PodPatch
 from webhook.inject.pod import Pod
-from webhook.inject.refusal import Refusal
+from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.selection import Choice, Contest
 from webhook.resources.kinds import Resource
 from webhook.resources.text import quote, some
 
 MOST_WARNINGS = 16
+MOST_CONTAINERS = 1000
+LARGEST_PATCH = 2 * 2**20  # etcd would not store the result
 
 
 class Decision(Struct, gc=False):
@@ -35,9 +37,16 @@ class Decision(Struct, gc=False):
 
 
 def decide(pod: Pod, contest: Contest) -> Decision:
-    choices = {container.name: contest.choice_for(container.name) for container in pod.spec.all_containers}
+    containers = pod.spec.all_containers
+    if len(containers) > MOST_CONTAINERS:
+        raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers.")
+    choices = {container.name: contest.choice_for(container.name) for container in containers}
     skip_env, windows = contest.wishes.skip_env, contest.surroundings.traits.windows
     plans = {choice: plan_for(choice.injections, skip_env, windows) for choice in dict.fromkeys(choices.values())}
+    if sum([plans[choices[container.name]].size for container in containers]) > LARGEST_PATCH:
+        raise Refusal(
+            Cause.BAD_POD, f"What applies to this pod would add more than {LARGEST_PATCH // 2**20} MiB to it."
+        )
     patch = PodPatch(pod, lambda container: plans[choices[container]])
 
     warnings = [*contest.wishes.warnings, *[warning for choice in plans for warning in choice.warnings]]
@@ -55,7 +64,7 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
     known = {container.name for container in old.spec.ephemeral_containers or ()}
     wishes, windows = contest.wishes, contest.surroundings.traits.windows
     for index, container in enumerate(pod.spec.ephemeral_containers or ()):
-        if container.name in known or container.name in wishes.skip_containers:
+        if container.name in known or container.name in wishes.skip_containers or index >= MOST_CONTAINERS:
             continue
         # It should see the world as the container that it debugs does.
         neighbours = [container.name, container.target_container_name, *(c.name for c in pod.spec.all_containers)]
@@ -68,12 +77,11 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
 def _trust_bundles(contest: Contest, containers: Sequence[str]) -> Iterator[Injection]:
     """All that each container could get, since the pod may be older than the present winner."""
     bundles = [candidate for candidate in contest.ranked if candidate.type == "trust"]
-    for container in containers:
-        for candidate in bundles:
-            if candidate.containers is None or container in candidate.containers:
-                with suppress(Refusal):
-                    if (injection := candidate.describe(contest.surroundings)).mounts:
-                        yield injection
+    possible = (each for name in containers for each in bundles if each.containers is None or name in each.containers)
+    for candidate in dict.fromkeys(possible):
+        with suppress(Refusal):
+            if (injection := candidate.describe(contest.surroundings)).mounts:
+                yield injection
 
 
 def _as_warnings(notes: Sequence[Note]) -> Iterator[str]:

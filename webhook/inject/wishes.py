@@ -14,9 +14,8 @@ from webhook.resources.text import closest, quote
 MOST_NAMES = 32  # each may cost a live read
 MOST_SKIPPED = 256
 _MOST_KEYS_CHECKED = 32
-_LONGEST_REMEMBERED = 4096
+_LARGEST_WISHES = 32 * 2**10  # they are remembered, so they must be small
 
-_KEYS = (names.CA_BUNDLES, names.IDENTITIES, names.SKIP_CONTAINERS, names.SKIP_ENV)
 _OUR_OWN = (names.INJECTED, names.REFRESHED, f"{names.GROUP}/gcp-")
 
 
@@ -38,13 +37,13 @@ class Wishes:
 
 
 def read_wishes(pod_annotations: Mapping[str, str], account: ServiceAccount) -> Wishes:
-    relevant = annotations_that_matter(pod_annotations)
-    is_small = not relevant or sum([len(key) + len(value) for key, value in relevant]) <= _LONGEST_REMEMBERED
-    return (_read if is_small else _read.__wrapped__)(relevant, account)
+    return _read(annotations_that_matter(pod_annotations), account)
 
 
 @lru_cache(maxsize=1024)
 def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount) -> Wishes:
+    if sum(len(key) + len(value) for key, value in relevant) > _LARGEST_WISHES:
+        raise Refusal(Cause.BAD_ANNOTATION, f"The pod's identity annotations exceed {_LARGEST_WISHES // 2**10} KiB.")
     on_pod = dict(relevant)
     of_account = f"ServiceAccount {quote(account.name)}"
 
@@ -53,8 +52,8 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount) -> Wis
 
     def entries(key: str, most: int) -> list[str]:
         text = on_pod.get(key, account.annotations.get(key, ""))
-        listed = list(dict.fromkeys(text.replace(",", " ").split(maxsplit=4 * most)))
-        if len(listed) > most or text.count(",") > 4 * most:
+        listed = list(dict.fromkeys(text.replace(",", " ").split()))
+        if len(listed) > most:
             raise Refusal(Cause.BAD_ANNOTATION, f"The {asked_by(key)} lists more than {most} names.")
         return listed
 
@@ -76,10 +75,10 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount) -> Wis
 
 
 def _mistyped(annotations: Mapping[str, str], holder: str) -> Iterator[str]:
-    unknown = [key for key in annotations if key not in _KEYS and not key.startswith(_OUR_OWN)]
+    unknown = [key for key in annotations if key not in names.WISHES and not key.startswith(_OUR_OWN)]
     for key in unknown[:_MOST_KEYS_CHECKED]:
         in_our_group = key.startswith(f"{names.GROUP}/")
         if key == names.INJECT:
             yield f"{holder} annotation {key} has no effect. It is a label."
-        elif meant := closest(key, _KEYS, cutoff=0.6 if in_our_group else 0.85):
+        elif meant := closest(key, names.WISHES, cutoff=0.6 if in_our_group else 0.85):
             yield f"{holder} annotation {quote(key)} has no effect. Did you mean {quote(meant)}?"

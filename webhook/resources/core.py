@@ -99,12 +99,12 @@ class ServiceAccount:
 
 
 def annotations_that_matter(annotations: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
-    """Ours, the clouds', and any that may be one of ours mistyped."""
+    """Ours and the clouds', and the keys alone of any that may be one of ours mistyped."""
     if not annotations:
         return ()
     return tuple(
         [
-            (key, value)
+            (key, value if key in names.WISHES or key.startswith(_CLOUD_PREFIXES) else "")
             for key, value in annotations.items()
             if "identit" in key or "webhook" in key or key.startswith(_CLOUD_PREFIXES)
         ]

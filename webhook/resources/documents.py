@@ -17,6 +17,8 @@ LARGEST_FILE = 32 * 2**20
 _DEEPEST = 100
 _MOST_NODES = 2_000_000  # after aliases expand
 
+_SLIPS = {"\t": "a tab", "\u00a0": "a no-break space", "```": "a Markdown fence", "{{": "an unrendered template"}
+
 _TAG = "tag:yaml.org,2002:"
 _TRUE = ("y", "yes", "true", "on")
 _DIGITS = "-+0123456789."
@@ -94,8 +96,7 @@ def load_documents(data: bytes, source: str) -> list[Json]:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: this is not UTF-8. Save the file as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
-        line_number = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line_number}: {printable(str(error.problem))}.") from error
+        raise InputError(source + _located(error, text)) from error
     except (yaml.YAMLError, ValueError, TypeError) as error:
         raise InputError(f"{source}: {printable(str(error).splitlines()[0])}.") from error
     except RecursionError as error:
@@ -108,6 +109,17 @@ def load_documents(data: bytes, source: str) -> list[Json]:
 
 def dump_documents(documents: Iterable[Json]) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def _located(error: yaml.MarkedYAMLError, text: str) -> str:
+    """Never quotes the line, which may hold a Secret's value."""
+    problem = printable(str(error.problem))
+    if not error.problem_mark:
+        return f": {problem}."
+    line = error.problem_mark.line
+    near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    hint = next((f" Look for {name} there." for sign, name in _SLIPS.items() if sign in near), "")
+    return f", line {line + 1}: {problem}.{hint}"
 
 
 def _parse(text: str) -> list[Any]:

@@ -16,6 +16,7 @@ CA_BUNDLES = f"{GROUP}/ca-bundles"
 IDENTITIES = f"{GROUP}/identities"
 SKIP_CONTAINERS = f"{GROUP}/skip-containers"
 SKIP_ENV = f"{GROUP}/skip-env"
+WISHES = (CA_BUNDLES, IDENTITIES, SKIP_CONTAINERS, SKIP_ENV)
 
 INJECTED = f"{GROUP}/injected"
 REFRESHED = f"{GROUP}/refreshed"

@@ -14,11 +14,14 @@ class InputError(Exception):
 def quote(text: object) -> str:
     """In double quotes, with control characters escaped so that they cannot steer a terminal or forge a log line."""
     whole = str(text)
-    return json.dumps(whole if len(whole) <= _LONGEST_QUOTE else whole[:_LONGEST_QUOTE] + "...")
+    shortened = whole if len(whole) <= _LONGEST_QUOTE else whole[:_LONGEST_QUOTE] + "..."
+    return printable(json.dumps(shortened, ensure_ascii=False))
 
 
 def printable(text: str) -> str:
     """For text that is shown without quotes."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -1,5 +1,7 @@
 """Where pods are found in a manifest."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,6 +46,16 @@ def pod_template(document: Json) -> Json | None:
         if not isinstance(template, dict):
             raise InputError(f"it has no {'.'.join(path)}.")
     return template  # type: ignore[no-any-return]
+
+
+def near_miss(document: Json) -> str | None:
+    """The workload that this was probably meant to be, if it has a built-in group but matches none."""
+    group, kind = group_and_kind(document)
+    spelled = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
+    for known_group, known in _TEMPLATE_PATHS:
+        if "." not in group and spelled == known.lower() and (group, kind) != (known_group, known):
+            return f"{known} of {known_group + '/' if known_group else ''}v1"
+    return None
 
 
 def metadata_field(document: Json, name: str) -> str:

@@ -1,5 +1,6 @@
 """State from manifests, with no cluster."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -18,6 +19,8 @@ from webhook.resources.text import InputError, closest, did_you_mean, printable,
 from webhook.resources.validation import without_nulls
 from webhook.resources.workloads import group_and_kind, objects_in, title
 from webhook.state.state import State
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -42,7 +45,10 @@ class FileState(State):
         problems: list[str] = []
         for path in dict.fromkeys(file for given in paths for file in _files(given)):
             try:
-                problems += self.add(read_documents(path), printable(str(path)))
+                documents = read_documents(path)
+                problems += self.add(documents, printable(str(path)))
+                if not documents:
+                    log.warning("There is no object in %s.", printable(str(path)))
             except InputError as error:
                 problems.append(str(error))
         if problems:

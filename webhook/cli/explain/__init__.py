@@ -70,7 +70,7 @@ def explain(
         write_json(explanations[0] if len(explanations) == 1 else {"items": explanations})
     else:
         display(explanations)
-    if any(each.refusal and each.opt_in.mode != "off" for each in explanations):
+    if any(each.refusal for each in explanations):
         raise typer.Exit(1)
 
 

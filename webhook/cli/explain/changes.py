@@ -1,8 +1,7 @@
 """The difference between two pods, a line for each entry."""
 
-import json
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -31,10 +30,7 @@ def _entries(pod: Json) -> Counter[tuple[str, str, str]]:
         place = f"container {container['name']}"
         entries += [(place, "env", _variable(variable)) for variable in container.get("env") or ()]
         entries += [(place, "mount", f"{m['mountPath']} from {m['name']}") for m in container.get("volumeMounts") or ()]
-    for volume in spec.get("volumes") or ():
-        entries.append(
-            ("pod", "volume", f"{volume.get('name')}: {_brief({k: v for k, v in volume.items() if k != 'name'})}")
-        )
+    entries += [("pod", "volume", _volume(volume)) for volume in spec.get("volumes") or ()]
     annotations = (pod.get("metadata") or {}).get("annotations") or {}
     entries += [("pod", "annotation", f"{key}: {value}") for key, value in annotations.items() if key != names.INJECTED]
     return Counter(entries)
@@ -46,5 +42,18 @@ def _variable(variable: Json) -> str:
     return f"{variable['name']}={variable.get('value') or ''}"
 
 
-def _brief(value: Json) -> str:
-    return json.dumps(value, sort_keys=True).replace('"', "")[1:-1]
+def _volume(volume: Json) -> str:
+    source = {key: value for key, value in volume.items() if key != "name"}
+    return f"{volume.get('name')} from {_brief(source)}"
+
+
+def _brief(value: Any, key: str = "") -> str:
+    """Like flow YAML, less its quotes."""
+    if isinstance(value, dict):
+        if key == "items" and value.get("key") == value.get("path") is not None:
+            return str(value["key"])
+        fields = ", ".join(f"{name}: {_brief(value[name], name)}" for name in sorted(value))
+        return f"{{{fields}}}" if key else fields
+    if isinstance(value, list):
+        return f"[{', '.join(_brief(item, key) for item in value)}]"
+    return f"0{value:o}" if key == "defaultMode" and isinstance(value, int) else str(value)

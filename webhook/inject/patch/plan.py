@@ -12,6 +12,8 @@ from webhook.resources import names
 from webhook.resources.core import Json
 from webhook.resources.text import quote
 
+_ENTRY_BYTES = 64
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class PlannedVariable:
@@ -55,13 +57,14 @@ class Plan:
     appended: tuple[EnvVar, ...]
     annotations: dict[str, str]
     got: dict[str, str]
+    size: int  # about how many bytes it adds to a container
 
     def without_mounts_of(self, blocked: list[Injection]) -> "Plan":
         injections = tuple(each.without_mounts if each in blocked else each for each in self.injections)
         return plan_for(injections, self.skip_env, self.windows)
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], windows: bool) -> Plan:
     """The injections come stronger first, which settles two that set one variable."""
     removed = frozenset[str]().union(*(injection.remove_env for injection in injections)) - skip_env
@@ -89,6 +92,8 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         appended=tuple(planned.entry for planned in ordered if planned.policy == "Append"),
         annotations={key: value for each in injections for key, value in each.annotations.items()},
         got={each.origin: each.digest for each in injections},
+        size=sum(_ENTRY_BYTES + len(each.entry.name) + len(each.entry.value or "") for each in ordered)
+        + sum(_ENTRY_BYTES + len(mount.path) for each in injections for mount in each.mounts),
     )
 
 

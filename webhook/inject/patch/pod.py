@@ -13,6 +13,7 @@ from webhook.inject.pod import Container, Pod, VolumeMount
 from webhook.inject.types.bundle import TRUST_VARIABLES
 from webhook.resources import names
 
+_MOST_MOUNTS_TRACED = 64
 # The variables that hold nothing but a path into a volume named identity-webhook-*.
 _FILE_VARIABLES = frozenset(
     {
@@ -44,7 +45,7 @@ class PodPatch(Draft):
 
     def _serve(self, path: str, container: Container, plan: Plan) -> None:
         old = self._old
-        recorded = set(old.containers.get(container.name, "").split()) if old else ()
+        recorded = old.marks_of(container.name) if old else ()
         mounted = patch_mounts(self, path, container, plan, self._volumes, recorded)
         if mounted.blocked:
             plan = plan.without_mounts_of(mounted.blocked)
@@ -89,7 +90,7 @@ def _unrecorded(container: Container, earlier: Sequence[VolumeMount], windows: b
 
     Left alone, they would dangle once that mount goes, and a dangling SSL_CERT_FILE breaks every TLS client.
     """
-    places = [native(mount.mount_path, windows) for mount in earlier]
+    places = [native(mount.mount_path, windows) for mount in earlier[:_MOST_MOUNTS_TRACED]]
     inside = tuple(place + ("\\" if windows else "/") for place in places)
     return [
         index

@@ -3,12 +3,15 @@
 import base64
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from webhook.resources import names
+
+# Anyone can write this annotation, and each of these texts is searched for.
+_Texts = Annotated[list[str], Meta(max_length=32)]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -17,7 +20,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     got: dict[str, str]  # each object, with its digest if it has one
     containers: dict[str, str] = {}  # the marks of our variables and mounts in each
     pod: str = ""  # the marks of our volumes and annotations
-    appended: dict[str, list[str]] = {}  # text that we added to variables of these names
+    appended: Annotated[dict[str, _Texts], Meta(max_length=4)] = {}  # what we added to variables of these names
+
+    def marks_of(self, container: str) -> set[str]:
+        return set(self.containers.get(container, "").split())
 
     def encode(self) -> str:
         return _encode(self).decode()

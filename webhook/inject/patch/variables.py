@@ -14,7 +14,9 @@ def patch_variables(
     path = f"{path}/env"
     existing = container.env or ()
     contested = plan.contested.union(appended) if appended else plan.contested
-    theirs = {i: variable for i, variable in enumerate(existing) if variable.name in contested and i not in ours}
+    theirs = {index: variable for index, variable in enumerate(existing) if variable.name in contested}
+    for index in ours:
+        theirs.pop(index, None)
     if theirs:
         conflict = _Conflict(draft, path, container.name, plan, theirs)
         wanted = conflict.settle(appended)

@@ -59,9 +59,9 @@ def _recorded(spec: PodSpec, record: Record) -> Container[str]:
     marks = set(record.pod.split())
     names = {str(volume.get("name")) for volume in spec.volumes or () if marks and mark(volume) in marks}
     for container in spec.all_containers:
-        for mount in container.volume_mounts or ():
-            if mount.name in names and mark(mount) not in record.containers.get(container.name, ""):
-                names.remove(mount.name)
+        shared = [mount for mount in container.volume_mounts or () if mount.name in names]
+        ours = record.marks_of(container.name) if shared else ()
+        names -= {mount.name for mount in shared if mark(mount) not in ours}
     return names
 
 
