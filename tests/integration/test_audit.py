@@ -1,0 +1,179 @@
+"""`audit` against the real API server."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.api import ApiError
+from tests.harness.certificates import Authority
+from tests.harness.installation import INJECT
+from tests.harness.objects import pod, resource
+from tests.harness.waiting import eventually
+
+
+@pytest.fixture
+def shop(cluster):
+    namespace = cluster.namespace("best-effort")
+    new_ca(cluster, namespace)
+    return namespace
+
+
+def new_ca(cluster, namespace):
+    sources = [{"inline": Authority("corp").pem}]
+    cluster.apply(resource("CABundle", "corp", namespace, podSelector={}, usage="Trust", sources=sources))
+
+
+def deploy(cluster, namespace, name, **fields):
+    cluster.api.create(objects.deployment(name, namespace, replicas=2, **fields))
+    eventually(lambda: len(cluster.api.list("Pod", namespace, f"app={name}")) == 2)
+
+
+def audit(cluster, *args):
+    """Each workload's problems, with how many pods have them."""
+    result = cluster.cli("audit", *args, "-o", "json")
+    findings = json.loads(result.stdout)["findings"]
+    assert result.returncode == (1 if findings else 0)
+    return {
+        f"{each['kind']}/{each['name']}": {p["kind"]: len(p["pods"]) for p in each["problems"]} for each in findings
+    }
+
+
+@contextmanager
+def pods_become_ready(cluster, namespace):
+    """This control plane has no kubelet, and a rollout waits for one's word."""
+    done = threading.Event()
+
+    def report():
+        while not done.wait(0.1):
+            for each in cluster.api.list("Pod", namespace):
+                status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+                with suppress(ApiError):
+                    cluster.api.patch(
+                        "Pod", each["metadata"]["name"], namespace, {"status": status}, subresource="status"
+                    )
+
+    thread = threading.Thread(target=report)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def test_nothing_is_reported_for_pods_that_are_up_to_date_or_opted_out(cluster, shop):
+    cluster.api.create(pod("opted-out", shop, labels={INJECT: "disabled"}))
+    cluster.api.create(pod("wants-none", shop, annotations={"identity-webhook.io/ca-bundles": "none"}))
+    cluster.api.create(pod("finished", shop))
+    cluster.api.patch("Pod", "finished", shop, {"status": {"phase": "Succeeded"}}, subresource="status")
+    new_ca(cluster, shop)
+    deploy(cluster, shop, "web")
+    result = cluster.cli("audit", "-n", shop)
+    assert (result.returncode, result.stdout) == (0, "")
+    assert result.stderr == f'Checked 3 opted-in pods in namespace "{shop}": nothing to report.\n'
+
+
+def test_each_kind_of_finding_is_grouped_by_workload(cluster, shop):
+    asks_for = {name: {"identity-webhook.io/identities": name} for name in ("changing", "going")}
+    for name, annotations in asks_for.items():
+        cluster.apply(resource("Identity", name, shop, token={"audience": "old"}))
+        cluster.api.create(pod(name, shop, annotations=annotations))
+    deploy(cluster, shop, "early")
+    with cluster.down():
+        deploy(cluster, shop, "unlucky")
+    new_ca(cluster, shop)
+    cluster.apply(resource("Identity", "changing", shop, token={"audience": "new"}))
+    cluster.api.delete("Identity", "going", shop)
+
+    expected = {
+        "Deployment/early": {"old-bundle": 2},
+        "Deployment/unlucky": {"missed": 2},
+        "Pod/changing": {"outdated": 1},
+        "Pod/going": {"refused": 1},
+    }
+    assert audit(cluster, "-n", shop) == expected
+    assert expected.items() <= audit(cluster, "-A").items()
+
+
+def test_a_pod_admitted_before_the_first_build_is_old_only_after_a_change(cluster):
+    namespace = cluster.namespace("best-effort")
+    bundle = resource(
+        "CABundle", "corp", namespace, podSelector={}, usage="Trust", sources=[{"inline": Authority("a").pem}]
+    )
+    with cluster.down():
+        cluster.api.create(bundle)
+        injected = cluster.cli("inject", "-f", "-", "-o", "json", input=json.dumps(pod("web", namespace)), check=True)
+        cluster.api.create(json.loads(injected.stdout))
+    cluster.settle(bundle)
+    assert audit(cluster, "-n", namespace) == {}
+    new_ca(cluster, namespace)
+    assert audit(cluster, "-n", namespace) == {"Pod/web": {"old-bundle": 1}}
+
+
+def test_it_pages(cluster):
+    namespace = cluster.namespace(None)
+    for number in range(230):
+        cluster.api.create(pod(f"p{number}", namespace))
+    cluster.api.patch("Namespace", namespace, None, {"metadata": {"labels": {INJECT: "enabled"}}})
+    new_ca(cluster, namespace)
+    assert len(audit(cluster, "-n", namespace)) == 230
+    cluster.api.delete("Namespace", namespace)
+
+
+def test_restart_asks_and_rolls_one_at_a_time_and_spares_bare_pods(cluster, shop):
+    for name in ("a", "b"):
+        deploy(cluster, shop, name)
+    bare = cluster.api.create(pod("bare", shop))
+    new_ca(cluster, shop)
+
+    def generations():
+        return [each["metadata"]["generation"] for each in cluster.api.list("Deployment", shop)]
+
+    declined = cluster.cli("audit", "-n", shop, "--restart", input="n\n")
+    assert f"Deployment {shop}/a" in declined.stdout
+    assert "Restart 2 workloads, one at a time?" in declined.stderr
+    assert (declined.returncode, generations()) == (1, [1, 1])
+
+    stuck = cluster.cli("audit", "-n", shop, "--restart", "--yes", "--timeout=1")
+    assert "did not roll out" in stuck.stderr
+    assert (stuck.returncode, generations()) == (1, [2, 1])
+
+    with pods_become_ready(cluster, shop):
+        cluster.cli("audit", "-n", shop, "--restart", input="y\n")
+    assert audit(cluster, "-n", shop) == {"Pod/bare": {"old-bundle": 1}}
+    assert cluster.api.delete("Pod", "bare", shop)["metadata"]["uid"] == bare["metadata"]["uid"]
+    assert audit(cluster, "-n", shop) == {}
+
+
+def test_restart_leaves_a_workload_whose_new_pods_would_fail(cluster, shop):
+    cluster.apply(resource("Identity", "going", shop, azure={}))
+    deploy(cluster, shop, "web", annotations={"identity-webhook.io/identities": "going"})
+    cluster.api.delete("Identity", "going", shop)
+    result = cluster.cli("audit", "-n", shop, "--restart", "--yes")
+    assert f"Will not restart Deployment {shop}/web: its new pods could not be injected" in result.stderr
+    assert cluster.api.get("Deployment", "web", shop)["metadata"]["generation"] == 1
+
+
+def test_it_takes_the_cloud_flags_from_the_installation(cluster, shop):
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/app"}
+    cluster.api.create(objects.service_account("app", shop, role))
+    cluster.api.create(pod("web", shop, serviceAccountName="app"))
+    assert audit(cluster, "-n", shop) == {"Pod/web": {"outdated": 1}}
+    assert audit(cluster, "-n", shop, "--cloud-annotations=aws") == {}
+
+    def set_flag(operation):
+        patch = [
+            {"path": "/spec/template/spec/containers/0/args/1", "value": "--cloud-annotations=aws", "op": operation}
+        ]
+        cluster.kubectl(
+            "-n", "identity-webhook", "patch", "deploy/identity-webhook", "--type=json", "-p", json.dumps(patch)
+        )
+
+    set_flag("add")
+    try:
+        assert audit(cluster, "-n", shop) == {}
+    finally:
+        set_flag("remove")

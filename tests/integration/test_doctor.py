@@ -1,0 +1,226 @@
+"""`doctor` on an installation of its own, broken in each way that it knows and then mended."""
+
+import base64
+import json
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness.certificates import Authority
+from tests.harness.control_plane import ControlPlane
+from tests.harness.installation import HOME, INJECT, NAME, Installation
+from tests.harness.objects import resource, secret
+from tests.harness.waiting import eventually
+from tests.harness.webhook import cli
+from webhook.pki.serving import issue
+
+REGISTRATION = "MutatingWebhookConfiguration"
+CA = Authority("corp", days=365)
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("doctor")) as control_plane, Installation(control_plane) as installation:
+        installation.namespace("best-effort")
+        eventually(lambda: installation.webhook.metric("leader"))
+        yield installation
+
+
+@pytest.fixture
+def cluster(installation):
+    yield installation
+    installation.clear()
+
+
+def diagnose(cluster, *args):
+    """What each check that failed said."""
+    result = cluster.cli("doctor", "-o", "json", *args)
+    report = json.loads(result.stdout)
+    assert result.returncode == (1 if report["findings"] else 0)
+    assert all(finding["fix"] for finding in report["findings"])
+    said = {}
+    for finding in report["findings"]:
+        said[finding["check"]] = f"{said.get(finding['check'], '')}{finding['subject']}: {finding['problem']}\n"
+    return said
+
+
+@contextmanager
+def changed(cluster, kind, change):
+    """Swaps a shipped object for a changed one, or for none."""
+    (shipped,) = (each for each in cluster.manifests() if each["kind"] == kind)
+    cluster.api.delete(kind, NAME, HOME)
+    if change:
+        cluster.api.create(change(json.loads(json.dumps(shipped))))
+    try:
+        yield
+    finally:
+        if change:
+            cluster.api.delete(kind, NAME, HOME)
+        cluster.api.create(shipped)
+        cluster.wait_for_admission()
+
+
+def client_identity(cluster, data, **keys):
+    namespace = cluster.namespace()
+    if data is not None:
+        cluster.api.create(secret("tls", namespace, data))
+    cluster.apply(resource("Identity", "client", namespace, certificate={"secret": {"name": "tls", **keys}}))
+
+
+def files(pair):
+    return {"tls.crt": pair.certificate_pem, "tls.key": pair.key_pem}
+
+
+def test_a_healthy_installation_reports_nothing(cluster):
+    client_identity(cluster, files(CA.issue("client", days=90)) | {"ca.crt": CA.pem}, caKey="ca.crt")
+    cluster.api.apply(secret("corp", HOME, {"ca.crt": CA.pem}))
+    sources = [{"secret": {"name": "corp", "key": "ca.crt"}}]
+    cluster.apply(resource("ClusterCABundle", "corp", podSelector={}, usage="Trust", sources=sources))
+    result = cluster.cli("doctor")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "Found no problem.\n")
+
+
+def test_a_missing_registration(cluster):
+    with changed(cluster, REGISTRATION, None):
+        said = eventually(lambda: "dry-run" in (found := diagnose(cluster)) and found)
+    assert "It is missing" in said["registration"]
+    assert "admitted without the webhook's patch" in said["dry-run"]
+
+
+def test_a_registration_that_can_block_our_own_pods(cluster):
+    def without_exclusions(registration):
+        del registration["webhooks"][0]["namespaceSelector"]["matchExpressions"][1:]
+        return registration
+
+    with changed(cluster, REGISTRATION, without_exclusions):
+        assert f"It can block pods in {HOME}" in diagnose(cluster)["registration"]
+
+
+@pytest.mark.parametrize(
+    ("ca_bundle", "words"),
+    [(CA.pem, "does not vouch for its certificate"), ("", "holds no certificate")],
+    ids=["wrong", "blank"],
+)
+def test_a_ca_bundle_that_does_not_fit(cluster, tmp_path, ca_bundle, words):
+    Authority("other").issue("webhook", hosts=[f"{NAME}.{HOME}.svc"]).write(tmp_path)
+    with serving_from(cluster, tmp_path, ca_bundle):
+        said = eventually(lambda: "dry-run" in (found := diagnose(cluster)) and found)
+    assert words in said["ca-bundle"]
+    assert "A dry-run pod was refused" in said["dry-run"]
+
+
+def test_a_serving_certificate_that_is_about_to_expire(cluster, tmp_path):
+    authority, pair = issue(HOME, datetime.now(UTC) - timedelta(days=360))
+    (tmp_path / "tls.crt").write_bytes(pair.certificate)
+    (tmp_path / "tls.key").write_bytes(pair.key)
+    with serving_from(cluster, tmp_path, authority.decode()):
+        assert "The serving certificate expires on" in diagnose(cluster)["expiry"]
+
+
+@contextmanager
+def serving_from(cluster, directory, ca_bundle):
+    """With --cert-dir, the webhook leaves caBundle as it finds it."""
+    with cluster.down():
+        webhooks = cluster.api.get(REGISTRATION, NAME)["webhooks"]
+        for webhook in webhooks:
+            webhook["clientConfig"]["caBundle"] = base64.b64encode(ca_bundle.encode()).decode()
+        cluster.api.patch(REGISTRATION, NAME, None, {"webhooks": webhooks})
+        with cluster.replica(f"--cert-dir={directory}", port=cluster.port):
+            yield
+
+
+def test_no_ready_replica_and_no_service(cluster):
+    def with_endpoints(service):
+        return service | {"spec": {"selector": {"app.kubernetes.io/name": NAME}, "ports": [{"port": cluster.port}]}}
+
+    with changed(cluster, "Service", None):
+        assert "It does not exist" in diagnose(cluster)["replicas"]
+    # Asked of a namespace that has not opted in, so that no pod is sent to the Service's address.
+    with changed(cluster, "Service", with_endpoints):
+        assert "0 of 2 replicas are ready" in diagnose(cluster, "-n", "default")["replicas"]
+
+
+def test_a_webhook_that_is_down(cluster):
+    with cluster.down():
+        said = diagnose(cluster)
+    assert "No replica leads" in said["controller"]
+    assert "was refused" in said["dry-run"]
+    assert "admitted without the webhook's patch" in said["dry-run"]
+
+
+def test_a_resource_that_is_not_ready(cluster):
+    cluster.apply(resource("ClusterCABundle", "corp", usage="Trust", sources=[{"inline": "words"}]), ready=False)
+    said = diagnose(cluster)
+    assert list(said) == ["ready"]
+    assert "ClusterCABundle corp: It is not Ready (SourceInvalid)" in said["ready"]
+
+
+def test_a_missing_grant(cluster):
+    namespace = cluster.namespace()
+    cluster.api.create(secret("ca", namespace, {"ca.crt": CA.pem}))
+    sources = [{"secret": {"name": "ca", "key": "ca.crt"}}]
+    cluster.apply(resource("CABundle", "own", namespace, usage="Trust", sources=sources), ready=False)
+    assert list(diagnose(cluster)) == ["grants"]
+    assert "secretNamespaces" in cluster.cli("doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("data", "check", "words"),
+    [
+        (lambda: None, "references", "does not exist"),
+        (lambda: {"tls.crt": "a"}, "references", 'has no key "tls.key"'),
+        (lambda: files(CA.issue("a")) | {"tls.key": CA.issue("b").key_pem}, "certificates", "does not match the key"),
+        (lambda: files(CA.issue("a")) | {"tls.crt": "words"}, "certificates", "holds no certificate"),
+        (lambda: files(CA.issue("a", days=3)), "expiry", "expires on"),
+    ],
+)
+def test_what_is_wrong_with_an_identitys_secret(cluster, data, check, words):
+    client_identity(cluster, data())
+    said = diagnose(cluster)
+    assert list(said) == [check]
+    assert words in said[check]
+
+
+def test_a_ca_that_is_about_to_expire(cluster):
+    cluster.apply(resource("ClusterCABundle", "corp", usage="Trust", sources=[{"inline": Authority("a", days=3).pem}]))
+    assert "One of its certificates expires on" in diagnose(cluster)["expiry"]
+
+
+def test_a_host_path_against_pod_security(cluster):
+    namespace = cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "baseline"})
+    cluster.apply(resource("ClusterCABundle", "node", podSelector={}, usage="Trust", hostPath={"path": "/etc/ssl"}))
+    assert f'Pod Security forbids in "{namespace}"' in diagnose(cluster)["pod-security"]
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"labels": {INJECT: "true"}},
+        {"labels": {"identity-webook.io/inject": "enabled"}},
+        {"annotations": {INJECT: "enabled"}},
+    ],
+)
+def test_a_mistyped_opt_in(cluster, metadata):
+    namespace = cluster.namespace(None)
+    cluster.api.patch("Namespace", namespace, None, {"metadata": metadata})
+    said = diagnose(cluster)
+    cluster.kubectl("label", "--overwrite", "namespace", namespace, f"{INJECT}=enabled")
+    assert list(said) == ["opt-in"]
+    assert f"Namespace {namespace}: Its pods get nothing" in said["opt-in"]
+
+
+def test_what_the_caller_may_not_check_is_said(cluster):
+    result = cli("doctor", "--kubeconfig", cluster.control_plane.user_kubeconfig("nobody"))
+    assert "Not checked (registration)" in result.stderr
+    assert "Not checked (resources)" in result.stderr
+
+
+def test_a_missing_crd(cluster):
+    name = "clusteridentities.identity-webhook.io"
+    cluster.kubectl("delete", "crd", name)
+    try:
+        assert name in eventually(lambda: diagnose(cluster).get("crds"))
+    finally:
+        cluster.api.apply(next(each for each in cluster.manifests() if each["metadata"]["name"] == name))
+        cluster.kubectl("wait", "--for=condition=Established", "crd", name)

@@ -1,0 +1,20 @@
+"""One table, refused by both the API server and the file loader."""
+
+import re
+
+import pytest
+
+from tests.harness.api import ApiError
+from tests.invalid_resources import INVALID
+from webhook.state.files import FileState
+
+
+@pytest.mark.parametrize(("document", "field"), INVALID)
+def test_both_refuse_it_and_name_the_field(shared_installation, document, field):
+    with pytest.raises(ApiError) as refusal:
+        shared_installation.api.create(document, dry_run=True, strict=True)
+    assert refusal.value.status in (400, 422)
+    assert re.search(rf'{re.escape(field)}(\[\d\])?[:"]', refusal.value.message), refusal.value.message
+
+    problems = FileState("identity-webhook", "default").add([document], "file.yaml")
+    assert any(each.startswith(f'file.yaml: {document["kind"]} "invalid": {field}: ') for each in problems), problems

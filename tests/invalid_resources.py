@@ -1,0 +1,128 @@
+"""Invalid resources, which the API server and the file loader must both refuse, each with the field to blame."""
+
+import pytest
+
+from tests.harness.objects import resource
+
+GUID = "00000000-0000-0000-0000-000000000001"
+SOURCES = {"usage": "Trust", "sources": [{"inline": "pem"}]}
+SECRET = {"usage": "Mount", "secret": {"name": "ca"}}
+HOST = {"usage": "Trust", "hostPath": {"path": "/etc/ssl/certs"}}
+TOKEN = {"token": {"audience": "vault"}}
+LOGIN = {"clientID": GUID, "tenantID": GUID}
+RESOURCE_ID = f"/subscriptions/{GUID}/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a"
+ROLE = "arn:aws:iam::111122223333:role/app"
+
+
+def case(kind, field, base=None, **spec):
+    document = resource(kind, "invalid", None if kind.startswith("Cluster") else "default", **(base or {}) | spec)
+    return pytest.param(document, field, id=f"{kind}-{field}")
+
+
+def azure(field, **fields):
+    return case("Identity", f"spec.azure.{field}", azure=fields)
+
+
+def certificate(kind, field, **fields):
+    return case(kind, f"spec.certificate{field}", certificate=fields)
+
+
+def expression(**requirement):
+    return {"matchExpressions": [{"key": "team", **requirement}]}
+
+
+INVALID = [
+    # Shared fields
+    case("ClusterIdentity", "spec.namespaceSelector", TOKEN, namespaceSelector=None),
+    case("Identity", "spec.namespaceSelector", TOKEN, namespaceSelector={}),
+    case("Identity", "spec.podSelektor", TOKEN, podSelektor={}),
+    case("Identity", "spec.podSelector.app", TOKEN, podSelector={"app": "web"}),
+    case("Identity", "spec.podSelector.matchLabels.app", TOKEN, podSelector={"matchLabels": {"app": True}}),
+    case("Identity", "spec.podSelector.matchExpressions[0].values", TOKEN, podSelector=expression(operator="In")),
+    case(
+        "Identity",
+        "spec.podSelector.matchExpressions[0].values",
+        TOKEN,
+        podSelector=expression(operator="Exists", values=["a"]),
+    ),
+    case("Identity", "spec.podSelector.matchExpressions[0].operator", TOKEN, podSelector=expression(operator="Is")),
+    case("Identity", "spec.priority", TOKEN, priority="high"),
+    case("Identity", "spec.priority", TOKEN, priority=2**31),
+    case("Identity", "spec.containers", TOKEN, containers=[]),
+    case("Identity", "spec.containers[0]", TOKEN, containers=["App"]),
+    *(
+        case("Identity", "spec.mountPath", TOKEN, mountPath=path)
+        for path in ("etc", "/", "/a/../b", "/a:b", "/a\n", "/$(A)")
+    ),
+    case("Identity", "spec.onConflict", TOKEN, onConflict="keep"),
+    case("Identity", "spec.env[0].value", TOKEN, env=[{"name": "A", "value": ""}]),
+    case("Identity", "spec.env[0].value", TOKEN, env=[{"name": "A"}]),
+    case("Identity", "spec.env[0].name", TOKEN, env=[{"name": "A=B", "value": "1"}]),
+    case("Identity", "spec.env[0].name", TOKEN, env=[{"name": "Aé", "value": "1"}]),
+    case("Identity", "spec.env", TOKEN, env=[{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]),
+    case("Identity", "spec.removeEnv[0]", TOKEN, removeEnv=[""]),
+    # Bundles
+    case("CABundle", "spec.usage", secret={"name": "ca"}),
+    case("CABundle", "spec", usage="Trust"),
+    case("CABundle", "spec", SOURCES, secret={"name": "ca"}, publicRoots=False),
+    case("CABundle", "spec.hostPath", HOST),
+    case("ClusterCABundle", "spec.secret", SECRET),
+    case("CABundle", "spec.secret.namespace", SECRET, secret={"name": "ca", "namespace": "other"}),
+    case("CABundle", "spec.publicRoots", SECRET, usage="Trust"),
+    case("CABundle", "spec.publicRoots", SECRET, usage="Trust", publicRoots=True),
+    case("CABundle", "spec.fileName", SECRET, fileName="../ca.crt"),
+    case("CABundle", "spec.fileName", SECRET, fileName=".."),
+    case("CABundle", "spec.fileName", SOURCES, java=True, fileName="truststore.p12"),
+    case("ClusterCABundle", "spec.hostPath.path", HOST, hostPath={"path": "/etc/../root"}),
+    case("ClusterCABundle", "spec.hostPath.type", HOST, hostPath={"path": "/etc", "type": "Socket"}),
+    case("ClusterCABundle", "spec.overlap", HOST, overlap="1h"),
+    case("ClusterCABundle", "spec.exclude", HOST, exclude=["a" * 64]),
+    case("ClusterCABundle", "spec.java", HOST, java=True),
+    case("ClusterCABundle", "spec.required", HOST, required=True),
+    case("ClusterCABundle", "spec.required", SOURCES, usage="Mount", required=True),
+    case("CABundle", "spec.required", SOURCES, required=True),
+    case("CABundle", "spec.sources", SOURCES, sources=[]),
+    case("CABundle", "spec.sources[0]", SOURCES, sources=[{}]),
+    case("CABundle", "spec.sources[0]", SOURCES, sources=[{"inline": "pem", "bundle": "base"}]),
+    case("CABundle", "spec.sources[0].secret.key", SOURCES, sources=[{"secret": {"name": "ca"}}]),
+    case("CABundle", "spec.sources[0].bundle", SOURCES, sources=[{"bundle": "other-namespace/base"}]),
+    case("CABundle", "spec.overlap", SOURCES, overlap="1d"),
+    case("CABundle", "spec.exclude[0]", SOURCES, exclude=["a" * 40]),
+    # Identities
+    case("Identity", "spec"),
+    case("Identity", "spec", TOKEN, azure={}),
+    case("Identity", "spec.token.audience", token={}),
+    case("Identity", "spec.token.expirationSeconds", token={"audience": "a", "expirationSeconds": 599}),
+    certificate("Identity", ""),
+    certificate("ClusterIdentity", "", secret={"name": "tls"}, hostPath={"path": "/etc/identity"}),
+    certificate("Identity", ".hostPath", hostPath={"path": "/etc/identity"}),
+    certificate("Identity", ".fileMode", secret={"name": "tls"}, fileMode=0o1000),
+    certificate("Identity", ".fileMode", csi={"driver": "csi.cert-manager.io"}, fileMode=0o440),
+    certificate("Identity", ".csi.driver", csi={}),
+    certificate("Identity", ".podCertificate.signerName", podCertificate={"signerName": "signer"}),
+    certificate("Identity", ".podCertificate.keyType", podCertificate={"signerName": "a.io/b", "keyType": "DSA"}),
+    azure("type", type="userAssigned", clientID=GUID),
+    azure("cloud", cloud="Germany"),
+    azure("clientID", clientID=GUID),
+    azure("clientID", type="SystemAssigned", clientID=GUID),
+    azure("resourceID", resourceID=RESOURCE_ID),
+    azure("secret", secret={"name": "app"}),
+    *(azure("clientID", type="UserAssigned", clientID=value) for value in (None, "", "my-identity")),
+    *(azure("resourceID", type="UserAssigned", clientID=GUID, resourceID=value) for value in ("", RESOURCE_ID[:-2])),
+    azure("secret", type="UserAssigned", clientID=GUID, secret={"name": "app"}),
+    azure("tenantID", type="WorkloadIdentity", clientID=GUID),
+    azure("clientID", type="WorkloadIdentity", tenantID=GUID),
+    azure("secret", type="WorkloadIdentity", **LOGIN, secret={"name": "app"}),
+    *(azure("secret", type=name, **LOGIN) for name in ("ClientSecret", "ClientCertificate")),
+    *(
+        azure("tenantID", type=name, clientID=GUID, secret={"name": "a"})
+        for name in ("ClientSecret", "ClientCertificate")
+    ),
+    azure("secret.passwordKey", type="ClientSecret", **LOGIN, secret={"name": "app", "passwordKey": "password"}),
+    azure("asoSecretName", type="WorkloadIdentity", **LOGIN, asoSecretName="aso-credential"),
+    azure("asoSecretName", type="UserAssigned", **LOGIN, subscriptionID=GUID, asoSecretName="identity-webhook-tls"),
+    case("Identity", "spec.aws.roleARN", aws={}),
+    case("Identity", "spec.aws.roleARN", aws={"roleARN": "app"}),
+    case("Identity", "spec.aws.region", aws={"roleARN": ROLE, "region": ""}),
+    case("Identity", "spec.gcp.workloadIdentityProvider", gcp={"workloadIdentityProvider": "projects/1"}),
+]

@@ -1,0 +1,26 @@
+"""Reporting only queues, and the queue is bounded."""
+
+import msgspec
+from prometheus_client import REGISTRY
+
+from webhook.controllers.events import Events
+from webhook.inject.pod import Pod
+
+
+def owned_by(name):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
+    document = {"metadata": {"ownerReferences": [owner]}, "spec": {"containers": []}}
+    return msgspec.json.decode(msgspec.json.encode(document), type=Pod)
+
+
+def dropped():
+    return REGISTRY.get_sample_value("identity_webhook_events_total", {"outcome": "dropped"})
+
+
+def test_a_noisy_namespace_drops_its_own_events_and_nobody_elses():
+    events, before = Events(client=None), dropped()
+    for number in range(500):
+        events.report(owned_by(f"web-{number}"), "noisy", "Reason", "message")
+    assert dropped() - before == 490
+    events.report(owned_by("web"), "quiet", "Reason", "message")
+    assert dropped() - before == 490

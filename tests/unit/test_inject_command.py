@@ -1,0 +1,139 @@
+"""`inject --config`, as a process."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.harness import objects
+from tests.harness.admission import Admitter
+from tests.harness.objects import env, pod, resource
+from tests.harness.webhook import cli
+
+DEFAULT = resource("ClusterIdentity", "vault", podSelector={}, token={"audience": "vault"})
+NAMED = resource("Identity", "node", azure={})
+TEMPLATE = {"spec": {"containers": [{"name": "app"}]}}
+SERVICE = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}}
+
+
+@pytest.fixture
+def inject(tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump_all([DEFAULT, NAMED]))
+
+    def run(*documents, args=(), **options):
+        text = documents[0] if isinstance(documents[0], str) else yaml.safe_dump_all(documents)
+        return cli("inject", "-f", "-", "--config", tmp_path, *args, input=text, **options)
+
+    return run
+
+
+def workload(api_version, kind, spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "web"}, "spec": spec}
+
+
+def manifest(template):
+    apps = [
+        workload("apps/v1", kind, {"template": template})
+        for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")
+    ]
+    job = workload("batch/v1", "Job", {"template": template})
+    return [
+        SERVICE,
+        {"apiVersion": "v1", "kind": "Pod", **template},
+        *apps,
+        workload("batch/v1", "CronJob", {"jobTemplate": {"spec": job["spec"]}}),
+        {"apiVersion": "v1", "kind": "List", "items": [SERVICE, job]},
+        workload("example.com/v1", "Deployment", {"template": TEMPLATE}),
+    ]
+
+
+def test_every_workload_gets_the_webhooks_patch_and_the_rest_passes_through(inject):
+    result = inject(*manifest(TEMPLATE), check=True)
+    assert list(yaml.safe_load_all(result.stdout)) == manifest(Admitter(DEFAULT).inject(TEMPLATE))
+    assert result.stderr == ""
+    assert inject(result.stdout).stdout == result.stdout
+
+
+def test_json_is_one_document_or_a_list(inject):
+    assert json.loads(inject(json.dumps(SERVICE), args=["-o", "json"]).stdout) == SERVICE
+    several = json.loads(inject(SERVICE, SERVICE, args=["-o", "json"]).stdout)
+    assert several == {"apiVersion": "v1", "kind": "List", "items": [SERVICE, SERVICE]}
+
+
+def test_containers_that_share_a_list_by_anchor_are_each_patched_once(inject):
+    text = "{apiVersion: v1, kind: Pod, spec: {containers: [{name: a, env: &env [{name: A}]}, {name: b, env: *env}]}}"
+    injected = yaml.safe_load(inject(text).stdout)
+    assert [len(each["env"]) for each in injected["spec"]["containers"]] == [2, 2]
+
+
+def test_the_manifests_own_service_account_counts(inject):
+    account = objects.service_account("app", annotations={"identity-webhook.io/identities": "none,node"})
+    injected, _ = yaml.safe_load_all(inject(pod("web", serviceAccountName="app"), account, args=["-n", "shop"]).stdout)
+    assert env(injected) == {"AZURE_TOKEN_CREDENTIALS": "prod"}
+
+
+def test_a_pod_that_opted_out_is_left_alone(inject):
+    opted_out = pod("web", labels={"identity-webhook.io/inject": "disabled"})
+    result = inject(opted_out)
+    assert yaml.safe_load(result.stdout) == opted_out
+    assert result.stderr.startswith('warning: Pod "web" is left alone')
+
+
+def test_refusals_are_all_reported_and_nothing_is_printed(inject):
+    asking = [pod(name, "other", annotations={"identity-webhook.io/identities": "node"}) for name in ("a", "b")]
+    result = inject(pod("fine"), *asking)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert [line.partition(" (")[0] for line in result.stderr.splitlines()] == [
+        f'error: standard input: Pod "{name}": Identity "node" is not in namespace "other"' for name in "ab"
+    ]
+
+
+def test_a_malformed_workload_names_its_field(inject):
+    numeric = pod("web", containers=[{"name": "app", "env": [{"name": "PORT", "value": 80}]}])
+    assert inject(numeric, workload("apps/v1", "Deployment", {}), {"spec": {}}).stderr.splitlines() == [
+        'error: standard input: Pod "web": spec.containers[0].env[0].value: Expected str | null, got int.',
+        'error: standard input: Deployment "web": it has no spec.template.',
+        'error: standard input: object "": apiVersion and kind are required.',
+    ]
+
+
+def test_every_problem_of_the_configuration_is_reported_at_once(inject, tmp_path):
+    wrong = resource("Identity", "wrong", podselector={}, token={"expirationSeconds": 1})
+    (tmp_path / "more.yaml").write_text(yaml.safe_dump_all([wrong, NAMED, NAMED | {"kind": "identity"}]))
+    result = inject(pod())
+    assert result.returncode == 1
+    assert result.stderr.replace(f"error: {tmp_path}/more.yaml: ", "").splitlines() == [
+        'Identity "wrong": spec.podselector: is an unknown field. Did you mean "podSelector"?',
+        'Identity "wrong": spec.token.expirationSeconds: must be from 600 to 4294967296, not 1',
+        'Identity "wrong": spec.token.audience: is required',
+        'Identity "node": is defined twice.',
+        'identity "node": kind: is not one of ours. Did you mean "Identity"?',
+    ]
+
+
+def test_an_empty_file_never_passes_in_silence(inject, tmp_path):
+    (tmp_path / "empty.yaml").touch()
+    assert inject(pod()).stderr == f"warning: There is no object in {tmp_path}/empty.yaml.\n"
+    assert inject("# nothing").stderr == "error: There is no object in standard input.\n"
+
+
+@pytest.mark.parametrize(("api_version", "kind"), [("apps/v1", "deployment"), ("v1", "Deployment")])
+def test_a_near_miss_of_a_workload_earns_a_warning(inject, api_version, kind):
+    assert "Did you mean a Deployment of apps/v1?" in inject(workload(api_version, kind, {"template": TEMPLATE})).stderr
+
+
+@pytest.mark.parametrize("args", [["-o", "xml"], ["--cloud-annotations=ibm"], ["--unknown"]])
+def test_bad_usage_exits_2(inject, args):
+    assert inject(pod(), args=args).returncode == 2
+
+
+def test_with_no_cluster_and_no_files_it_says_so():
+    result = cli("inject", "-f", "-", input=json.dumps(pod()))
+    assert (result.returncode, "There is no kubeconfig" in result.stderr) == (1, True)
+
+
+def test_reading_files_imports_no_client(inject):
+    imported = inject(pod(), env={"PYTHONPROFILEIMPORTTIME": "1"}, check=True).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
+    assert "msgspec" in modules
+    assert modules.isdisjoint({"kubernetes", "aiohttp", "cryptography"})
