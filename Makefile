@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-alerts e2e lint format bench manifests certs image lock clean
+.PHONY: help setup demo test test-tools e2e lint format bench manifests certs image lock clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,8 +27,8 @@ demo: $(READY) ## Inject a pod through a real API server, and show the differenc
 test: $(READY) ## Unit and integration tests; pass pytest's arguments in ARGS
 	$(BIN)/python -m pytest $(ARGS)
 
-test-alerts: $(READY) ## Check the alerts and the live metrics; needs promtool
-	$(BIN)/python -m pytest tests/alerts $(ARGS)
+test-tools: $(READY) ## Against curl, git, Node, a JVM, promtool and pip; needs curl, git and promtool
+	$(BIN)/python -m pytest tests/runtimes tests/alerts tests/packaging $(ARGS)
 
 e2e: $(READY) ## The real image and chart on a real node; needs root and cgroup v1
 	$(BIN)/python -m tests.harness.node -- $(BIN)/python -m pytest tests/e2e $(ARGS)

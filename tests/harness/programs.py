@@ -30,6 +30,7 @@ PACKAGES = {
     "helm": ("kubernetes-helm", "3.19"),
     "node": ("nodejs", "24"),
     "java": ("openjdk", "21"),
+    "python3.13": ("python", "3.13"),
 }
 
 
