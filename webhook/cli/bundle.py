@@ -9,18 +9,18 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from webhook.cli.clouds_yaml import find_cacert
 from webhook.cli.output import warn, write
 from webhook.cli.screen import columns, show, text
 from webhook.cli.sources import read_input
 from webhook.pki.certificate import Certificate, to_pem
-from webhook.pki.contents import LARGEST_BUNDLE, Contents, public_roots
+from webhook.pki.contents import LARGEST_BUNDLE, public_roots
 from webhook.pki.read import LARGEST_CA_FILE, read_certificates
 from webhook.resources import names
 from webhook.resources.documents import dump_documents
 from webhook.resources.fields import DNS_NAME
 from webhook.resources.kinds import CLUSTER_CA_BUNDLE
-from webhook.resources.text import InputError, did_you_mean, quote, some
-from webhook.state.files import read_documents
+from webhook.resources.text import InputError, quote
 
 
 def bundle(
@@ -31,7 +31,7 @@ def bundle(
         Path | None, typer.Option(metavar="FILE", help="Add the cacert of a cloud in this OpenStack clouds.yaml.")
     ] = None,
     cloud: Annotated[
-        str | None, typer.Option(metavar="NAME", envvar="OS_CLOUD", help="Which cloud, if it has several.")
+        str | None, typer.Option(metavar="NAME", help="Which cloud, if it has several. Default: OS_CLOUD.")
     ] = None,
     output: Annotated[
         Literal["pem", "table", "manifest"], typer.Option("--output", "-o", help="manifest is a ClusterCABundle.")
@@ -44,14 +44,16 @@ def bundle(
     """Check and merge CA files as the controller would."""
     if not re.fullmatch(DNS_NAME, name):
         raise typer.BadParameter("must be a name in lower case, such as corp-ca.", param_hint="--name")
-    paths = [*(files or ()), *([_cacert(clouds_yaml, cloud)] if clouds_yaml else [])]
+    if cloud and not clouds_yaml:
+        raise typer.BadParameter("needs --clouds-yaml.", param_hint="--cloud")
+    paths = [*(files or ()), *([find_cacert(clouds_yaml, cloud)] if clouds_yaml else [])]
     if not paths and sys.stdin.isatty():
         raise typer.BadParameter("name a CA file, or - for standard input, or give --clouds-yaml.")
     certificates = _read_all(paths or [Path("-")])
     if with_public_roots and output != "manifest":
         certificates |= public_roots()
     published = certificates | public_roots() if output == "manifest" else certificates
-    if size := Contents(published, "ca.crt", java=False).excess:
+    if (size := len(to_pem(published))) > LARGEST_BUNDLE:
         warn(f"This bundle would take {size} bytes; a ConfigMap holds {LARGEST_BUNDLE}.")
     match output:
         case "pem":
@@ -63,43 +65,28 @@ def bundle(
 
 
 def _read_all(paths: Sequence[Path]) -> frozenset[Certificate]:
-    found: dict[Certificate, str] = {}
+    """Reports the problems of every file at once."""
+    first_seen_in: dict[Certificate, str] = {}
     problems = []
     for path in paths:
         try:
-            data, name = read_input(path, LARGEST_CA_FILE)
-            try:
-                found |= {each: name for each in read_certificates(data) if each not in found}
-            except InputError as error:
-                problems.append(f"{name} {error}")
+            first_seen_in = _read_one(path) | first_seen_in
         except InputError as error:
             problems.append(str(error))
     if problems:
         raise InputError("\n".join(problems))
-    now = datetime.now(UTC)
-    for certificate, name in found.items():
-        for concern in certificate.concerns(now):
+    for certificate, name in sorted(first_seen_in.items()):
+        for concern in certificate.concerns(datetime.now(UTC)):
             warn(f"{name}: {quote(certificate.subject)} {concern}.")
-    return frozenset(found)
+    return frozenset(first_seen_in)
 
 
-def _cacert(clouds_yaml: Path, cloud: str | None) -> Path:
-    clouds: Any = next((document.get("clouds") for document in read_documents(clouds_yaml)), None)
-    if not isinstance(clouds, dict) or not clouds:
-        raise InputError(f'{clouds_yaml} has no "clouds".')
-    if cloud is None and len(clouds) == 1:
-        (cloud,) = clouds
-    if cloud is None:
-        raise InputError(f"{clouds_yaml} has several clouds. Choose with --cloud: {some(map(quote, clouds), 10)}.")
-    if cloud not in clouds:
-        hint = did_you_mean(cloud, clouds) or f" It has {some(map(quote, clouds), 10)}."
-        raise InputError(f"{clouds_yaml} has no cloud {quote(cloud)}.{hint}")
-    cacert = clouds[cloud].get("cacert") if isinstance(clouds[cloud], dict) else None
-    if not isinstance(cacert, str) or not cacert or "\n" in cacert:
-        raise InputError(f"Cloud {quote(cloud)} in {clouds_yaml} has no cacert that is the path of a file.")
-    # OpenStack's clients take a relative path from the working directory, but people mean the file beside this one.
-    path = Path(cacert).expanduser()
-    return beside if (beside := clouds_yaml.parent / path).exists() else path
+def _read_one(path: Path) -> dict[Certificate, str]:
+    data, name = read_input(path, LARGEST_CA_FILE)
+    try:
+        return dict.fromkeys(read_certificates(data), name)
+    except InputError as error:
+        raise InputError(f"{name} {error}") from error
 
 
 def _show_table(certificates: Sequence[Certificate]) -> None:

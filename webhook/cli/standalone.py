@@ -23,14 +23,31 @@ async def with_config_maps(
     builder = Builder(state, datetime.now(UTC))
     for (bundle, namespace), workload in bundles.items():
         made = await _config_map(builder, bundle, namespace)
-        documents = [document for document in documents if _identity(document) != _identity(made)]  # an earlier run's
-        position = next(
-            index
-            for index, document in enumerate(documents)
-            if any(each is workload.document for each in objects_in([document]))
-        )
-        documents.insert(position, made)
+        _remove(made, documents)  # an earlier run's
+        _insert(made, documents, workload)
     return documents
+
+
+def _remove(made: Json, documents: list[Json]) -> None:
+    documents[:] = [each for each in documents if not isinstance(each, dict) or _identity(each) != _identity(made)]
+    for document in documents:
+        _remove(made, _items(document))
+
+
+def _insert(made: Json, documents: list[Json], workload: Workload) -> None:
+    for index, document in enumerate(documents):
+        if isinstance(document, dict) and any(each is workload.document for each in objects_in([document])):
+            if items := _items(document):
+                _insert(made, items, workload)
+            else:
+                documents.insert(index, made)
+            return
+
+
+def _items(document: object) -> list[Json]:
+    """Of a List, which may hold any kind."""
+    items = document.get("items") if isinstance(document, dict) and document.get("kind") == "List" else None
+    return items if isinstance(items, list) else []
 
 
 async def _config_map(builder: Builder, bundle: Resource, namespace: str | None) -> Json:

@@ -9,10 +9,11 @@ from msgspec import structs
 from webhook.controllers.observer import Observer, Place
 from webhook.controllers.publisher import Outcome, Product, Publisher
 from webhook.controllers.reconciler import Reconciler, timestamp
+from webhook.kube.errors import ApiError
 from webhook.pki.contents import Contents
 from webhook.pki.history import History
 from webhook.resources.kinds import BUNDLES, Key, Resource
-from webhook.resources.status import BundleStatus, Reason
+from webhook.resources.status import BundleStatus, NotReady, Reason
 from webhook.resources.text import count
 from webhook.state.building import Build, Builder, history_name, merged_spec, read_history
 from webhook.state.cluster import ClusterState
@@ -46,35 +47,42 @@ class Bundles(Reconciler):
 
     async def reconcile(self, resource: Resource) -> None:
         await self.observer.follow(resource.key, Place("ConfigMap", "", ""))  # to know its copies before pruning
-        if not merged_spec(resource):
+        if merged_spec(resource):
+            await self._distribute(resource, await self._build(resource))
+        else:
             self._histories.pop(resource.key, None)
             await self.publisher.prune(resource.key, "ConfigMap", keep=())
             await self.report(resource, BundleStatus(), (Reason.VALID, "It is mounted as it is."))
-            return
 
-        now = datetime.now(UTC)
-        builder = Builder(self.state, now, partial(self.observer.read, resource.key), self._history)
+    async def _build(self, resource: Resource) -> Build:
+        read, history = partial(self.observer.read, resource.key), partial(self._history, resource.key)
+        builder = Builder(self.state, datetime.now(UTC), read, history)
         build = await builder.build(resource)
-        if builder.next_change:
-            self.queue.add_after(resource.key, (builder.next_change - datetime.now(UTC)).total_seconds())
+        if moment := builder.next_change:
+            self.queue.add_after(resource.key, (moment - datetime.now(UTC)).total_seconds())
+        return build
+
+    async def _distribute(self, resource: Resource, build: Build) -> None:
         namespaces = self.served_namespaces(resource)
         # A namespace that has not opted in gets nothing from us, not even a history.
         homes = [self.state.home_of(resource)] if namespaces or not resource.key.namespace else []
         saved = await self._save_history(resource, build, homes)
         copies = await self._publish(resource, build.contents, namespaces)
         keep = {Place("ConfigMap", namespace, resource.generated_name) for namespace in namespaces}
-        await self.publisher.prune(
-            resource.key, "ConfigMap", keep | {Place("ConfigMap", h, history_name(resource)) for h in homes}
-        )
+        keep |= {Place("ConfigMap", home, history_name(resource)) for home in homes}
+        await self.publisher.prune(resource.key, "ConfigMap", keep)
 
-        refused = self.summarize(resource, saved.refused | copies.refused)
+        error = saved.error or copies.error
+        refused = self.summarize(resource, saved.refused | copies.refused) or (_retrying(error) if error else None)
         synced = Reason.SYNCED, f"In sync in {count(len(copies.synced), 'namespace')}."
-        status = self._status(resource, build, copies, len(namespaces), now)
+        status = self._status(resource, build, copies, len(namespaces))
         await self.report(resource, status, build.problem or refused or synced)
-        if error := saved.error or copies.error:
+        if error:
             raise error
 
-    async def _history(self, resource: Resource) -> History | None:
+    async def _history(self, reader: Key, resource: Resource) -> History | None:
+        """A child follows its parent's history, since that is what it gets once the parent's source breaks."""
+        await self.observer.follow(reader, Place("ConfigMap", self.state.home_of(resource), history_name(resource)))
         if self._histories.get(resource.key, ("", None))[0] != resource.uid:
             stored = await read_history(self.state, resource)
             # Another worker may have built it while we read.
@@ -92,14 +100,13 @@ class Bundles(Reconciler):
     async def _publish(self, resource: Resource, contents: Contents | None, namespaces: list[str]) -> Outcome:
         if contents is None:
             return Outcome()
-        version = f"{contents.digest}/{contents.file_name}/{contents.java}"
-        product = Product("ConfigMap", resource.generated_name, version, lambda: contents.files, contents.is_held_by)
+        product = Product.exactly("ConfigMap", resource.generated_name, contents.files)
         outcome = await self.publisher.publish(resource, product, namespaces)
         for namespace in outcome.rewritten:
             self._rewritten(namespace, resource.origin)
         return outcome
 
-    def _status(self, resource: Resource, build: Build, copies: Outcome, wanted: int, now: datetime) -> BundleStatus:
+    def _status(self, resource: Resource, build: Build, copies: Outcome, wanted: int) -> BundleStatus:
         last = self.last_status(resource)
         assert isinstance(last, BundleStatus)
         if build.history is None:
@@ -114,10 +121,16 @@ class Bundles(Reconciler):
             unserved_namespaces=copies.unserved or None,
             certificates=len(build.contents.certificates),
             digest=digest,
-            changed_at=last.changed_at if last.digest in (None, digest) else timestamp(now),
+            changed_at=last.changed_at if last.digest in (None, digest) else timestamp(datetime.now(UTC)),
             earliest_expiry=timestamp(expiry) if expiry else None,
             warnings=_shortened(list(dict.fromkeys(build.warnings))) or None,
         )
+
+
+def _retrying(error: ApiError) -> NotReady:
+    """Ready must not be true while a copy is behind: people wait for it before they switch to a new CA."""
+    answer = f"status {error.status}" if error.status else "no answer"
+    return NotReady(Reason.WRITE_REFUSED, f"A write to the API server got {answer}, and will be tried again.")
 
 
 def _shortened(warnings: list[str]) -> tuple[str, ...]:

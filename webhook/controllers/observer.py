@@ -147,6 +147,8 @@ class Observer:
             return await self.client.find(place.path, DataObject)
         except ApiError as error:
             if error.status == 403 and kind == "Secret":
+                # A watch outlives its grant, so it would not notice one that is taken away and soon given back.
+                asyncio.get_running_loop().call_later(_GRANT_RETRY_SECONDS, self.wake, key)
                 raise grant_missing(namespace) from error
             raise
 

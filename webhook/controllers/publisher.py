@@ -2,12 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
-from webhook.controllers.observer import Observer, Place, owner_of
+from webhook.controllers.observer import Observer, Place, Sighting, owner_of
 from webhook.kube import apis
 from webhook.kube.backoff import backoff
 from webhook.kube.errors import ApiError
@@ -18,7 +18,7 @@ from webhook.resources.status import REMEDIES, NotReady, Reason
 from webhook.resources.text import quote
 
 CONCURRENT_WRITES = 4
-_ATTEMPTS = 3
+_RETRIES = 2
 _LONGEST_PAUSE = 5
 
 
@@ -26,14 +26,12 @@ _LONGEST_PAUSE = 5
 class Product:
     kind: DataKind
     name: str
-    version: str  # changes when the inputs do
-    files: Callable[[], Mapping[str, bytes]]  # called only for a write
-    is_held_by: Callable[[Mapping[str, bytes]], bool]
+    files: Mapping[str, bytes]
+    version: str  # changes when the files do
 
     @classmethod
     def exactly(cls, kind: DataKind, name: str, files: Mapping[str, bytes]) -> "Product":
-        version = hashlib.sha256(msgspec.json.encode(files, order="sorted")).hexdigest()
-        return cls(kind, name, version, lambda: files, lambda held: held == files)
+        return cls(kind, name, files, hashlib.sha256(msgspec.json.encode(files, order="sorted")).hexdigest())
 
 
 @dataclass
@@ -86,17 +84,8 @@ class Publisher:
         sighting = None
         try:
             sighting = await self._observer.follow(owner.key, place)
-            verified, wanted = self._verified.setdefault(owner.key, {}), f"{owner.uid}/{product.version}"
-            version, held = verified.get(place, ("", ""))
-            is_untouched = sighting is not None and sighting.version == version
-            if not is_untouched or held != wanted:
-                verified.pop(place, None)
-                written, was_rewritten = await self._with_retries(
-                    owner, product, place, version if is_untouched else None
-                )
-                verified[place] = written, wanted
-                if was_rewritten:
-                    outcome.rewritten.add(place.namespace)
+            if await self._sync(owner, product, place, sighting):
+                outcome.rewritten.add(place.namespace)
             outcome.synced.add(place.namespace)
         except NotReady as problem:
             outcome.refused[place.namespace] = problem
@@ -105,27 +94,37 @@ class Publisher:
         except ApiError as error:
             outcome.error = error
 
+    async def _sync(self, owner: Resource, product: Product, place: Place, sighting: Sighting | None) -> bool:
+        """Whether it rewrote the copy. One that nobody has touched since we saw it needs no read."""
+        verified, wanted = self._verified.setdefault(owner.key, {}), f"{owner.uid}/{product.version}"
+        version, held = verified.get(place, ("", ""))
+        is_untouched = sighting is not None and sighting.version == version
+        if is_untouched and held == wanted:
+            return False
+        verified.pop(place, None)
+        version, was_rewritten = await self._with_retries(owner, product, place, version if is_untouched else None)
+        verified[place] = version, wanted
+        return was_rewritten
+
     async def _with_retries(
         self, owner: Resource, product: Product, place: Place, known: str | None
     ) -> tuple[str, bool]:
         # The slot is held through each pause, so an API server that is struggling gets fewer writes.
         async with self._slots:
-            attempt = 0
+            failures = 0
             while True:
                 try:
-                    if known and not attempt:
+                    if known and not failures:
                         return await self._write(owner, product, place, known), True
                     return await self._compare_and_write(owner, product, place)
                 except ApiError as error:
-                    attempt += 1
                     # A 404 is a copy or namespace that has just been deleted.
                     if not error.is_transient and error.status != 404:
                         raise _refused(place, error) from error
-                    if attempt == _ATTEMPTS:
+                    if failures == _RETRIES:
                         raise
-                    await asyncio.sleep(
-                        max(min(error.retry_after, _LONGEST_PAUSE), backoff(attempt - 1, _LONGEST_PAUSE))
-                    )
+                    await asyncio.sleep(max(min(error.retry_after, _LONGEST_PAUSE), backoff(failures, _LONGEST_PAUSE)))
+                    failures += 1
 
     async def _compare_and_write(self, owner: Resource, product: Product, place: Place) -> tuple[str, bool]:
         existing = await self._observer.read(owner.key, *place)
@@ -136,6 +135,8 @@ class Publisher:
             raise NotReady(Reason.NAME_TAKEN, f"{_name(place)} is not ours. {REMEDIES[Reason.NAME_TAKEN]}")
         if _is_right(existing, owner, product):
             return metadata.resource_version, False
+        if existing.immutable and metadata.deletion_timestamp:
+            raise NotReady(Reason.WRITE_REFUSED, f"{_name(place)} is immutable, and a finalizer keeps it.")
         if existing.immutable:
             await self._client.delete(place.path, metadata.resource_version)
             return await self._write(owner, product, place, None), True
@@ -143,7 +144,7 @@ class Publisher:
 
     async def _write(self, owner: Resource, product: Product, place: Place, over: str | None) -> str:
         """Replaces all data, since a key that is merely present can change what a reader does."""
-        body = generated_object(*place, product.files(), owner)
+        body = generated_object(*place, product.files, owner)
         if over is None:
             written = await self._client.create(apis.DATA[place.kind].path(place.namespace), body, Object)
         else:
@@ -155,7 +156,7 @@ class Publisher:
 def _is_right(existing: DataObject, owner: Resource, product: Product) -> bool:
     controller = existing.metadata.controller
     is_owned = controller is not None and controller.uid == owner.uid
-    return is_owned and not existing.immutable and product.is_held_by(existing.contents(product.kind))
+    return is_owned and not existing.immutable and existing.contents(product.kind) == product.files
 
 
 def _name(place: Place) -> str:

@@ -25,7 +25,7 @@ class WorkQueue(Generic[K]):
         self._active: set[K] = set()
         self._unfinished: dict[K, float] = {}  # active or failed, each since when
         self._failures: dict[K, int] = {}
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}  # each with when it is due
 
     def add(self, key: K) -> None:
         if key not in self._waiting:
@@ -34,9 +34,11 @@ class WorkQueue(Generic[K]):
                 self._ready.put_nowait(key)
 
     def add_after(self, key: K, seconds: float) -> None:
-        """Working on the key cancels this, so the work must ask again each time."""
-        self._cancel_timer(key)
-        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
+        """The earliest time asked for holds. Working on the key cancels it, so the work must ask again each time."""
+        due = time.monotonic() + seconds
+        if key not in self._timers or due < self._timers[key][0]:
+            self._cancel_timer(key)
+            self._timers[key] = due, asyncio.get_running_loop().call_later(seconds, self.add, key)
 
     def lag(self) -> float:
         now = time.monotonic()
@@ -51,7 +53,7 @@ class WorkQueue(Generic[K]):
                     tasks.create_task(self._keep_working())
         finally:
             lag.set_function(lambda: 0)
-            for timer in self._timers.values():
+            for _, timer in self._timers.values():
                 timer.cancel()
 
     async def _keep_working(self) -> NoReturn:
@@ -80,5 +82,5 @@ class WorkQueue(Generic[K]):
             del self._unfinished[key]
 
     def _cancel_timer(self, key: K) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        if key in self._timers:
+            self._timers.pop(key)[1].cancel()

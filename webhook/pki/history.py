@@ -1,8 +1,8 @@
 """What a bundle held last, so that it can overlap a rotation and outlive a broken source."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import msgspec
@@ -42,13 +42,31 @@ class History:
     def current(self) -> list[Certificate]:
         return sorted(each for each in self.certificates if each.fingerprint not in self.left_at)
 
+    def concerns(self, overlap: timedelta, now: datetime) -> Iterator[str]:
+        """By fingerprint, since the subject may come from a Secret."""
+        for certificate in self.current:
+            yield from (f"Certificate {certificate.fingerprint} {concern}." for concern in certificate.concerns(now))
+        for fingerprint, left in sorted(self.left_at.items()):
+            yield f"Certificate {fingerprint} left the sources, and stays until {left + overlap:%Y-%m-%dT%H:%M:%SZ}."
+
+    def moments(self, overlap: timedelta) -> Iterator[datetime]:
+        """When a certificate becomes valid, expires or ends its overlap."""
+        yield from (left + overlap for left in self.left_at.values())
+        for certificate in self.current:
+            yield from (certificate.not_before, certificate.not_after)
+
     def encode(self) -> dict[str, bytes]:
         return {_CERTIFICATES: to_pem(self.certificates), _LEFT_AT: msgspec.json.encode(self.left_at, order="sorted")}
 
     @classmethod
     def decode(cls, data: Mapping[str, bytes]) -> "History | None":
+        """None if it is damaged."""
         try:
             certificates = read_certificates(data[_CERTIFICATES]) if data[_CERTIFICATES] else []
-            return cls(frozenset(certificates), msgspec.json.decode(data[_LEFT_AT], type=dict[str, _Moment]))
-        except (KeyError, InputError, msgspec.DecodeError):
+            left_at = msgspec.json.decode(data[_LEFT_AT], type=dict[str, _Moment])
+        except (KeyError, InputError, msgspec.DecodeError, UnicodeDecodeError):
             return None
+        # An edited time must not keep a certificate for longer than the overlap.
+        now = datetime.now(UTC)
+        known = {each.fingerprint for each in certificates} & left_at.keys()
+        return cls(frozenset(certificates), {fingerprint: min(left_at[fingerprint], now) for fingerprint in known})

@@ -1,13 +1,13 @@
 """Builds a `sources` bundle: reads its sources, follows its inheritance, and applies overlap and exclude."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 
 from webhook.pki.certificate import Certificate
-from webhook.pki.contents import LARGEST_BUNDLE, Contents, public_roots
+from webhook.pki.contents import LARGEST_BUNDLE, Contents, public_roots, stored_size
 from webhook.pki.history import History
 from webhook.pki.read import read_certificates
 from webhook.resources import names
@@ -21,6 +21,8 @@ from webhook.state.state import State
 Reader = Callable[[DataKind, str, str], Awaitable[DataObject | None]]
 
 DEEPEST_INHERITANCE = 16
+# Of several problems, the one to name. A missing source comes last, as it may be on its way.
+_URGENCY = {Reason.CYCLE: 2, Reason.SOURCE_MISSING: 0}
 
 
 def merged_spec(resource: Resource | None) -> BundleSpec | None:
@@ -62,7 +64,12 @@ class Builder:
         self._read = read or state.read_data
         self._history = history or (lambda resource: read_history(state, resource))
         self._builds: dict[Key, Build] = {}
-        self.next_change: datetime | None = None  # when time alone will change something that it built
+        self._moments: list[datetime] = []
+
+    @property
+    def next_change(self) -> datetime | None:
+        """When time alone will change something that it built."""
+        return min((moment for moment in self._moments if moment >= self._now), default=None)
 
     async def build(self, resource: Resource) -> Build:
         own = await self._build(resource, ())
@@ -70,45 +77,45 @@ class Builder:
             return own
         # Added last, so that a tenant's `exclude` cannot remove them.
         required, warnings = await self._required_for(resource)
-        contents = Contents(own.contents.certificates | required, own.contents.file_name, own.contents.java)
-        problem = own.problem
-        if required and contents.excess:
-            return Build(own.history, None, _too_large(contents), own.excluded, own.warnings)
-        if not contents.certificates:
-            # Published all the same: keeping the last good bundle would keep what was excluded.
-            problem = problem or NotReady(Reason.EMPTY, "exclude leaves no certificate, so the bundle is empty.")
-        return Build(own.history, contents, problem, own.excluded, own.warnings + warnings)
+        contents = (
+            replace(own.contents, certificates=own.contents.certificates | required) if required else own.contents
+        )
+        if too_large := _size_problem(contents.files):
+            return replace(own, contents=None, problem=own.problem or too_large)
+        # An empty bundle is published all the same: keeping the last good one would keep what was excluded.
+        empty = None if contents.certificates else NotReady(Reason.EMPTY, "exclude leaves no certificate in it.")
+        return replace(own, contents=contents, problem=own.problem or empty, warnings=own.warnings + warnings)
 
     async def _build(self, resource: Resource, trail: tuple[Key, ...]) -> Build:
-        if resource.key in self._builds:
-            return self._builds[resource.key]
-        spec = merged_spec(resource)
-        assert spec
-        previous = await self._history(resource)
-        build = Build(excluded=set(spec.excluded_fingerprints))
-        current = await self._gather(resource, spec, build, (*trail, resource.key))
-        if not build.problem:
-            self._settle(build, spec, (previous or History()).after(current, self._now), kept=current)
-            if build.contents and build.contents.excess:
-                build.problem, build.history, build.contents = _too_large(build.contents), None, None
-        if build.problem and previous:
-            self._settle(build, spec, previous, kept=frozenset())
-        self._builds[resource.key] = build
-        return build
+        """Without required bundles, which is how a child inherits it."""
+        if resource.key not in self._builds:
+            spec = merged_spec(resource)
+            assert spec
+            previous = await self._history(resource)
+            build = Build(excluded=set(spec.excluded_fingerprints))
+            current = await self._gather(resource, spec, build, (*trail, resource.key))
+            if not build.problem:
+                self._advance(build, spec, previous or History(), current)
+            if build.problem and previous:
+                build.history = self._trimmed(previous, spec, build.excluded)
+                build.contents = _contents(build.history, spec)
+            if build.history:
+                build.warnings += build.history.concerns(spec.overlap_time, self._now)
+                self._moments += build.history.moments(spec.overlap_time)
+            self._builds[resource.key] = build
+        return self._builds[resource.key]
 
-    def _settle(self, build: Build, spec: BundleSpec, history: History, kept: frozenset[Certificate]) -> None:
+    def _advance(self, build: Build, spec: BundleSpec, previous: History, current: frozenset[Certificate]) -> None:
         # What a parent excludes gets no overlap here, but stays if one of our own sources has it.
-        inherited = build.excluded - {certificate.fingerprint for certificate in kept}
-        history = history.without(
-            spec.excluded_fingerprints | inherited | history.overdue(spec.overlap_time, self._now)
-        )
-        roots = History(public_roots()).without(spec.excluded_fingerprints) if spec.has_public_roots else History()
-        build.history = history
-        build.contents = Contents(history.certificates | roots.certificates, spec.file_name, spec.java)
-        build.warnings += _concerns(history, spec, self._now)
-        moments = [left + spec.overlap_time for left in history.left_at.values()]
-        moments += [moment for each in history.current for moment in (each.not_before, each.not_after)]
-        self.next_change = min((m for m in (*moments, self.next_change) if m and m > self._now), default=None)
+        excluded = build.excluded - {certificate.fingerprint for certificate in current}
+        history = self._trimmed(previous.after(current, self._now), spec, excluded)
+        contents = _contents(history, spec)
+        build.problem = _size_problem(contents.files) or _size_problem(history.encode())
+        if not build.problem:
+            build.history, build.contents = history, contents
+
+    def _trimmed(self, history: History, spec: BundleSpec, excluded: set[str]) -> History:
+        return history.without(excluded | spec.excluded_fingerprints | history.overdue(spec.overlap_time, self._now))
 
     async def _gather(
         self, resource: Resource, spec: BundleSpec, build: Build, trail: tuple[Key, ...]
@@ -125,7 +132,7 @@ class Builder:
             except NotReady as problem:
                 problems.append(NotReady(problem.reason, f"sources[{index}]: {problem}"))
         if problems:
-            first = min(problems, key=lambda problem: problem.reason is not Reason.CYCLE)
+            first = max(problems, key=lambda problem: _URGENCY.get(problem.reason, 1))
             build.problem = NotReady(first.reason, " ".join(map(str, problems[:5])))
         return frozenset(found)
 
@@ -197,16 +204,13 @@ def _parse(data: bytes) -> frozenset[Certificate]:
     return frozenset(read_certificates(data))
 
 
-def _concerns(history: History, spec: BundleSpec, now: datetime) -> Iterator[str]:
-    """By fingerprint, since the subject may come from a Secret."""
-    for certificate in history.current:
-        yield from (f"Certificate {certificate.fingerprint} {concern}." for concern in certificate.concerns(now))
-    for fingerprint, left in sorted(history.left_at.items()):
-        until = left + spec.overlap_time
-        yield f"Certificate {fingerprint} left the sources, and stays until {until:%Y-%m-%dT%H:%M:%SZ}."
+def _contents(history: History, spec: BundleSpec) -> Contents:
+    excluded = spec.excluded_fingerprints
+    roots = {each for each in public_roots() if each.fingerprint not in excluded} if spec.has_public_roots else set()
+    return Contents(history.certificates | roots, spec.file_name, spec.java)
 
 
-def _too_large(contents: Contents) -> NotReady:
-    return NotReady(
-        Reason.TOO_LARGE, f"The bundle would take {contents.excess} bytes; a ConfigMap holds {LARGEST_BUNDLE}."
-    )
+def _size_problem(files: Mapping[str, bytes]) -> NotReady | None:
+    if (size := stored_size(files)) <= LARGEST_BUNDLE:
+        return None
+    return NotReady(Reason.TOO_LARGE, f"The bundle would take {size} bytes; a ConfigMap holds {LARGEST_BUNDLE}.")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from webhook.resources.status import BundleStatus, Condition, Reason
+from webhook.resources.status import BundleStatus, Condition, NotReady, Reason
 from webhook.state.building import Builder, merged_spec
 from webhook.state.state import State
 
@@ -16,5 +16,11 @@ async def build_statuses(state: State) -> None:
             state.catalog.put(replace(resource, status=BundleStatus(built=True, digest=build.contents.digest)))
         # A source that no file defines may well be in the cluster.
         elif build.problem and build.problem.reason is not Reason.SOURCE_MISSING:
-            failed = Condition(type="Ready", status="False", reason=build.problem.reason, message=str(build.problem))
-            state.catalog.put(replace(resource, status=BundleStatus(built=False, conditions=(failed,))))
+            state.catalog.put(replace(resource, status=_failed(build.problem, resource.generation)))
+
+
+def _failed(problem: NotReady, generation: int) -> BundleStatus:
+    ready = Condition(
+        type="Ready", status="False", reason=problem.reason, message=str(problem), observed_generation=generation
+    )
+    return BundleStatus(built=False, conditions=(ready,))
