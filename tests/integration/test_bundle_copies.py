@@ -1,0 +1,160 @@
+"""A merged bundle's copies, on a real API server."""
+
+import base64
+import hashlib
+
+import pytest
+
+from tests.harness import objects
+from tests.harness.api import ApiError
+from tests.harness.bundles import bundle, copy_name, copy_of, inline, refusal_of, wait_for_copy
+from tests.harness.certificates import Authority
+from tests.harness.installation import HOME, INJECT, NAME
+from tests.harness.processes import free_port
+from tests.harness.waiting import eventually
+
+ONE, TWO = Authority("One", days=10), Authority("Two")
+MANAGED_BY = "app.kubernetes.io/managed-by"
+
+
+@pytest.fixture
+def team(request):
+    """Labels that only this test's namespaces have."""
+    return {"team": hashlib.sha256(request.node.name.encode()).hexdigest()[:8]}
+
+
+@pytest.fixture
+def namespace(cluster, team):
+    return cluster.namespace(labels=team)
+
+
+@pytest.fixture
+def corp(team):
+    def make(*sources, **spec):
+        return bundle("corp", *sources, namespaceSelector={"matchLabels": team}, podSelector={}, **spec)
+
+    return make
+
+
+@pytest.mark.parametrize("kind", ["configMap", "secret"])
+def test_a_changed_source_reaches_every_copy(cluster, team, corp, kind):
+    namespaces = [cluster.namespace(inject, team) for inject in ("enabled", "enabled", "best-effort")]
+    make = objects.secret if kind == "secret" else objects.config_map
+    cluster.api.apply(make("changing", HOME, {"ca.crt": ONE.pem}))
+    applied = cluster.apply(corp({kind: {"name": "changing", "key": "ca.crt"}}))
+    cluster.api.apply(make("changing", HOME, {"ca.crt": TWO.pem}))
+    for namespace in namespaces:
+        wait_for_copy(cluster, applied, namespace, TWO)
+    eventually(lambda: cluster.settle(applied)["status"].get("changedAt"))
+
+
+def test_the_status_and_the_copy_describe_each_other(cluster, namespace, corp):
+    applied = cluster.apply(corp(inline(ONE, TWO), inline(ONE)), reason="Synced")
+    copy, status = wait_for_copy(cluster, applied, namespace, ONE, TWO), applied["status"]
+    assert (status["certificates"], status["namespaces"]) == (2, "1/1")
+    assert status["digest"] == hashlib.sha256(copy["data"]["ca.crt"].encode()).hexdigest()
+    assert status["earliestExpiry"] == f"{ONE.certificate.not_valid_after_utc:%Y-%m-%dT%H:%M:%SZ}"
+    assert copy["metadata"]["labels"] == {MANAGED_BY: NAME}
+    (owner,) = copy["metadata"]["ownerReferences"]
+    assert (owner["uid"], owner["controller"]) == (applied["metadata"]["uid"], True)
+
+
+def test_a_new_namespace_gets_its_copy_if_it_is_selected_and_opted_in(cluster, team, corp):
+    applied = cluster.apply(corp(inline(ONE)))
+    others = cluster.namespace(None, team), cluster.namespace()
+    wait_for_copy(cluster, applied, cluster.namespace(labels=team), ONE)
+    assert [copy_of(cluster, applied, other) for other in others] == [None, None]
+
+
+EDITS = {
+    "another CA": {"data": {"ca.crt": TWO.pem}},
+    "another key": {"data": {"extra.crt": TWO.pem}},
+    "another truststore": {"binaryData": {"truststore.p12": base64.b64encode(b"edited").decode()}},
+    "no owner": {"metadata": {"ownerReferences": None}},
+    "immutable": {"immutable": True, "data": {"ca.crt": TWO.pem}},
+    "deleted": None,
+}
+
+
+def test_an_edited_or_deleted_copy_is_restored(cluster, namespace, corp):
+    applied = cluster.apply(corp(inline(ONE), java=True))
+
+    def what_counts():
+        copy = cluster.api.get("ConfigMap", copy_name(applied), namespace)
+        return copy["data"], copy["binaryData"], copy.get("immutable"), copy["metadata"].get("ownerReferences")
+
+    original = what_counts()
+    for edit in EDITS.values():
+        if edit:
+            cluster.api.patch("ConfigMap", copy_name(applied), namespace, edit)
+        else:
+            cluster.api.delete("ConfigMap", copy_name(applied), namespace)
+        eventually(lambda: what_counts() == original)
+
+
+def test_an_immutable_copy_that_a_finalizer_keeps_is_reported(cluster, namespace, corp):
+    applied = cluster.apply(corp(inline(ONE)))
+    kept = {"immutable": True, "metadata": {"finalizers": ["example.com/keep"]}}
+    cluster.api.patch("ConfigMap", copy_name(applied), namespace, kept)
+    eventually(lambda: "a finalizer keeps it" in objects.ready(cluster.settle(applied, False))["message"])
+    cluster.api.patch("ConfigMap", copy_name(applied), namespace, {"metadata": {"finalizers": None}})
+    cluster.settle(applied)
+
+
+def test_a_config_map_that_is_not_ours_is_left_alone(cluster, team, namespace, corp):
+    wanted, neighbour = corp(inline(ONE)), cluster.namespace(labels=team)
+    theirs = cluster.api.create(objects.config_map(copy_name(wanted), namespace, {"ca.crt": TWO.pem}))
+    applied = cluster.apply(wanted, ready=False, reason="NameTaken")
+    assert copy_of(cluster, applied, namespace) == theirs
+    assert applied["status"]["namespaces"] == "1/2"
+    assert "NameTaken" in refusal_of(cluster, objects.pod(namespace=namespace))
+    assert objects.mounted(cluster.api.create(objects.pod(namespace=neighbour), dry_run=True))
+
+    cluster.api.delete("ConfigMap", copy_name(wanted), namespace)
+    wait_for_copy(cluster, applied, namespace, ONE)
+
+
+@pytest.mark.parametrize("label", ["team", INJECT])
+def test_the_copy_goes_when_its_namespace_stops_matching(cluster, namespace, corp, label):
+    applied = cluster.apply(corp(inline(ONE)))
+    wait_for_copy(cluster, applied, namespace, ONE)
+    cluster.api.patch("Namespace", namespace, None, {"metadata": {"labels": {label: None}}})
+    eventually(lambda: copy_of(cluster, applied, namespace) is None)
+
+
+def test_nothing_is_left_of_a_deleted_bundle(cluster, namespace):
+    cluster.apply(bundle("own", inline(ONE), namespace=namespace))
+    assert len(cluster.api.list("ConfigMap", namespace, MANAGED_BY)) == 2  # the copy and the history
+    cluster.api.delete("CABundle", "own", namespace)
+    eventually(lambda: cluster.api.list("ConfigMap", namespace, MANAGED_BY) == [])
+
+
+def test_it_is_not_ready_while_server_errors_keep_a_copy_behind(cluster, team, namespace, corp):
+    applied = cluster.apply(corp(inline(ONE)))
+    unreachable = {
+        "name": "unreachable.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}"},
+        "namespaceSelector": {"matchLabels": team},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = "ValidatingWebhookConfiguration"
+    cluster.api.create({"kind": kind, "metadata": {"name": "unreachable"}, "webhooks": [unreachable]})
+    try:
+        eventually(lambda: refuses_updates(cluster, copy_name(applied), namespace))
+        behind = cluster.apply(corp(inline(TWO)), ready=False, reason="WriteRefused")
+        assert "status 500" in objects.ready(behind)["message"]
+        wait_for_copy(cluster, applied, namespace, ONE)
+    finally:
+        cluster.api.delete(kind, "unreachable")
+    cluster.settle(applied)
+    wait_for_copy(cluster, applied, namespace, TWO)
+
+
+def refuses_updates(cluster, name, namespace):
+    try:
+        cluster.api.patch("ConfigMap", name, namespace, {})
+    except ApiError as error:
+        return error.status == 500
+    return False
