@@ -54,27 +54,44 @@ class ServingCertificate:
         self._last_good: Rotation | None = None
         self._agreed_since = time.monotonic()  # when the Secret or caBundle last changed, as far as we saw
 
-    async def run(self) -> NoReturn:
-        changed, failures = asyncio.Event(), 0
+    async def run(self) -> None:
+        changed = asyncio.Event()
+        secret = _Alarm(self._client, apis.SECRETS.path(self._namespace), names.SERVING_SECRET, changed)
+        registration = _Alarm(self._client, apis.REGISTRATIONS.path(), names.PRODUCT, changed)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(
-                _Alarm(self._client, apis.SECRETS.path(self._namespace), names.SERVING_SECRET, changed).run()
-            )
-            tasks.create_task(_Alarm(self._client, apis.REGISTRATIONS.path(), names.PRODUCT, changed).run())
-            while True:
-                changed.clear()
-                try:
-                    pause, failures = await self._reconcile(), 0
-                except InputError as error:
-                    if not (isinstance(error, ApiError) and error.status == 409):
-                        log.warning("cannot keep the serving certificate", extra={"error": error})
-                    pause, failures = backoff(failures, _LONGEST_RETRY), failures + 1
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), pause)
-        raise AssertionError("unreachable")
+            for work in (secret.run(), registration.run(), self._keep_reconciling(changed)):
+                tasks.create_task(work)
+
+    async def _keep_reconciling(self, changed: asyncio.Event) -> NoReturn:
+        failures = 0
+        while True:
+            changed.clear()
+            try:
+                pause, failures = await self._reconcile(), 0
+            except InputError as error:
+                if not (isinstance(error, ApiError) and error.status == 409):
+                    log.warning("cannot keep the serving certificate", extra={"error": error})
+                pause, failures = backoff(failures, _LONGEST_RETRY), failures + 1
+                self._agreed_since = time.monotonic()  # time in which we saw nothing is no overlap
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), pause)
 
     async def _reconcile(self) -> float:
         """Returns how long it may rest."""
+        rotation = await self._update_secret()
+        if rotation != self._last_good:
+            self._last_good, self._agreed_since = rotation, time.monotonic()
+        try:
+            await self._register(rotation.ca_bundle)
+        except ApiError as error:
+            if error.status != 409:  # after a conflict we try again at once, and turn ready only then
+                self._use(rotation.current)
+            raise
+        self._use(rotation.current)
+        is_finished = rotation.advanced() == rotation
+        return _IDLE_SECONDS if is_finished else max(0, self._agreed_since + self._overlap - time.monotonic())
+
+    async def _update_secret(self) -> Rotation:
         secret = await self._client.find(self._path, DataObject)
         if secret and not secret.metadata.is_managed:
             raise InputError(f"Secret {names.SERVING_SECRET} is not ours. Delete it, or mount it and pass --cert-dir.")
@@ -83,20 +100,7 @@ class ServingCertificate:
         rotation = self._next(stored, is_asked, datetime.now(UTC))
         if rotation != stored or is_asked:
             await self._store(rotation, secret)
-            rotation = Rotation.decode(rotation.encode()) or rotation
-        if rotation != self._last_good:
-            self._last_good, self._agreed_since = rotation, time.monotonic()
-        try:
-            await self._register(rotation.ca_bundle)
-        except ApiError as error:
-            self._agreed_since = time.monotonic()
-            if error.status != 409:  # after a conflict we try again at once, and turn ready only then
-                self._use(rotation.current)
-            raise
-        self._use(rotation.current)
-        if rotation.advanced() == rotation:
-            return _IDLE_SECONDS
-        return max(0, self._agreed_since + self._overlap - time.monotonic())
+        return rotation
 
     def _next(self, stored: Rotation | None, is_asked: bool, now: datetime) -> Rotation:
         rotation = stored or self._last_good

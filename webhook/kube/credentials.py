@@ -35,7 +35,7 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
     try:
         if location is None:
             config.load_incluster_config(configuration)
-            namespace = _own_namespace()
+            namespace = Path(configuration.ssl_ca_cert).with_name("namespace").read_text().strip()
         else:
             loader = await config.load_kube_config(location, context, configuration, persist_config=False)
             namespace = loader.current_context["context"].get("namespace") or "default"
@@ -54,10 +54,6 @@ def _find_kubeconfig(flag: Path | None) -> str | None:
     if flag or "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise InputError(f"There is no kubeconfig at {location}. Name one with --kubeconfig.")
     return None
-
-
-def _own_namespace() -> str:
-    return Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read_text().strip()
 
 
 def _tls(configuration: Any) -> ssl.SSLContext:

@@ -8,7 +8,7 @@ from webhook.kube.apis import PODS
 from webhook.kube.client import Client
 
 _DATA = b"\x00"  # the first byte of each message is its channel; the other one carries errors
-_SECONDS = 5
+_SECONDS = 15  # port forwarding passes through the API server, kubelet and the container runtime
 
 
 async def certificate_at(host: str, port: int, context: ssl.SSLContext, name: str) -> bytes:

@@ -16,20 +16,20 @@ _RENEW_AFTER = 2 / 3  # of the lifetime
 class Rotation:
     """What the shared Secret holds. Its keys are a stored format."""
 
-    authorities: tuple[Certificate, ...]  # ca.crt
+    authorities: frozenset[Certificate]  # ca.crt
     current: KeyPair  # tls.crt and tls.key
     upcoming: KeyPair | None = None  # next.crt and next.key
 
     @classmethod
     def first(cls, namespace: str, now: datetime) -> "Rotation":
         authority, pair = issue(namespace, now)
-        return cls(tuple(read_certificates(authority)), pair)
+        return cls(frozenset(read_certificates(authority)), pair)
 
     @classmethod
     def decode(cls, data: Mapping[str, bytes]) -> "Rotation | None":
         """None unless every pair is whole and signed by one of the authorities."""
         try:
-            authorities = tuple(read_certificates(data["ca.crt"]))
+            authorities = frozenset(read_certificates(data["ca.crt"]))
             current = KeyPair(data["tls.crt"], data["tls.key"])
             upcoming = KeyPair(data["next.crt"], data["next.key"]) if "next.crt" in data else None
             is_sound = all(find_issuer(pair.check(), authorities) for pair in (current, upcoming) if pair)
@@ -55,11 +55,11 @@ class Rotation:
     def begun(self, namespace: str, now: datetime) -> "Rotation":
         """Step one: a new CA is trusted, and nothing that it signed is served yet."""
         authority, pair = issue(namespace, now)
-        return replace(self, authorities=(*self.authorities, *read_certificates(authority)), upcoming=pair)
+        return replace(self, authorities=self.authorities.union(read_certificates(authority)), upcoming=pair)
 
     def advanced(self) -> "Rotation":
         """Step two serves the new certificate, and step three drops the old CA. After that, nothing changes."""
         if self.upcoming:
             return replace(self, current=self.upcoming, upcoming=None)
         issuer = find_issuer(self.current.check(), self.authorities)
-        return replace(self, authorities=(issuer,)) if issuer else self
+        return replace(self, authorities=frozenset([issuer])) if issuer else self

@@ -1,7 +1,7 @@
 """The webhook's own certificate."""
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -79,7 +79,7 @@ def issue(namespace: str, now: datetime, lifetime: timedelta = LIFETIME) -> tupl
     return sign(ca_name, ca_key, []), KeyPair(certificate, key_pem)
 
 
-def find_issuer(certificate: Certificate, authorities: Sequence[Certificate]) -> Certificate | None:
+def find_issuer(certificate: Certificate, authorities: Iterable[Certificate]) -> Certificate | None:
     parsed = x509.load_der_x509_certificate(certificate.der)
     for authority in authorities:
         with suppress(ValueError, TypeError, InvalidSignature):

@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from webhook.cli.cluster import ClusterSource
@@ -31,10 +32,8 @@ async def check_replicas(source: ClusterSource) -> Results:
             yield Finding("replicas", subject, "It does not exist, so the API server cannot reach us.", REINSTALL)
         elif "externalName" not in service:
             deployment = source.installation.deployment
-            ready, wanted = (
-                len(await _ready_pods(source, reference, service)),
-                deployment["spec"]["replicas"] if deployment else 1,
-            )
+            wanted = deployment["spec"]["replicas"] if deployment else 1
+            ready = len(await _ready_pods(source, reference, service))
             if ready < max(wanted, 1):
                 effect = "" if ready else " Pods in enabled namespaces are being refused."
                 fix = f"See why: kubectl -n {reference.namespace} describe deploy,pods; {read_logs(source)}"
@@ -42,35 +41,43 @@ async def check_replicas(source: ClusterSource) -> Results:
 
 
 async def check_served_certificates(source: ClusterSource) -> Results:
-    fix = (
-        f"A running replica restores caBundle by itself: see {read_logs(source)}."
-        " With your own certificate, set the chart value servingCertificate.caBundle to its CA."
-    )
     configs = {webhook.client_config.endpoint: webhook.client_config for webhook in source.webhooks or ()}
     for config in configs.values():
         try:
             context = ssl.create_default_context(cadata=config.ca_bundle.decode() or "none")
         except (ValueError, ssl.SSLError):
-            yield Finding("ca-bundle", REGISTRATION, "Its caBundle holds no certificate.", fix)
+            yield _untrusted(source, REGISTRATION, "Its caBundle holds no certificate.")
             continue
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as lenient as the API server
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # which also accepts an intermediate CA as its root
         for server, handshake in (await _servers(source, config)).items():
-            try:
-                certificate = Certificate.from_der(await handshake(context))
-            except ssl.SSLCertVerificationError as error:
-                yield Finding(
-                    "ca-bundle", server, f"caBundle does not vouch for its certificate: {error.verify_message}.", fix
-                )
-            except (OSError, ApiError) as error:
-                yield Skipped("ca-bundle", f"Cannot reach {server} from here: {str(error) or 'timed out'}")
-            else:
-                if problem := expiry_problem(certificate, datetime.now(UTC), is_renewed=True):
-                    annotate = f"annotate secret {names.SERVING_SECRET} {names.ROTATE}=now"
-                    renew = f"Renew it. For our own: kubectl -n {source.state.home} {annotate}"
-                    yield Finding("expiry", server, f"The serving certificate {problem}.", renew)
+            if result := await _check_server(source, server, handshake(context)):
+                yield result
+
+
+async def _check_server(source: ClusterSource, server: str, handshake: Awaitable[bytes]) -> Finding | Skipped | None:
+    try:
+        certificate = Certificate.from_der(await handshake)
+    except ssl.SSLCertVerificationError as error:
+        return _untrusted(source, server, f"caBundle does not vouch for its certificate: {error.verify_message}.")
+    except (OSError, ApiError) as error:
+        return Skipped("ca-bundle", f"Cannot reach {server} from here: {str(error) or 'timed out'}")
+    if problem := expiry_problem(certificate, datetime.now(UTC), is_renewed=True):
+        renew = f"kubectl -n {source.state.home} annotate secret {names.SERVING_SECRET} {names.ROTATE}=now"
+        return Finding("expiry", server, f"The serving certificate {problem}.", f"Renew it. For our own: {renew}")
+    return None
+
+
+def _untrusted(source: ClusterSource, subject: str, problem: str) -> Finding:
+    fix = (
+        f"A running replica restores caBundle by itself: see {read_logs(source)}."
+        " With your own certificate, set the chart value servingCertificate.caBundle to its CA."
+    )
+    return Finding("ca-bundle", subject, problem, fix)
 
 
 async def _servers(source: ClusterSource, config: ClientConfig) -> dict[str, _Handshake]:
+    """Everything that the API server might reach, by a name for people."""
     reference = config.service
     if reference is None:
         url = urlsplit(config.url or "")
@@ -81,18 +88,15 @@ async def _servers(source: ClusterSource, config: ClientConfig) -> dict[str, _Ha
     if host := service.get("externalName"):
         return {f"{host}:{reference.port}": partial(certificate_at, host, reference.port, name=name)}
     target = next((port["targetPort"] for port in service["ports"] if port["port"] == reference.port), reference.port)
-    servers: dict[str, _Handshake] = {}
-    for pod in await _ready_pods(source, reference, service):
-        ports = {
-            port.get("name"): port["containerPort"]
-            for each in pod["spec"]["containers"]
-            for port in each.get("ports", ())
-        }
-        pod_name = pod["metadata"]["name"]
-        servers[f"Pod {reference.namespace}/{pod_name}"] = partial(
-            certificate_of_pod, source.client, reference.namespace, pod_name, ports.get(target, target), name=name
-        )
-    return servers
+    forward = partial(certificate_of_pod, source.client, reference.namespace, name=name)
+    ports = {pod["metadata"]["name"]: _port_of(pod, target) for pod in await _ready_pods(source, reference, service)}
+    return {f"Pod {reference.namespace}/{pod}": partial(forward, pod, port) for pod, port in ports.items()}
+
+
+def _port_of(pod: Json, target: int | str) -> Any:
+    """A Service may give the pod's port by name."""
+    ports = (port for container in pod["spec"]["containers"] for port in container.get("ports", ()))
+    return next((port["containerPort"] for port in ports if port.get("name") == target), target)
 
 
 async def _service(source: ClusterSource, reference: ServiceReference) -> Json | None:
