@@ -163,6 +163,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -214,6 +215,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -625,6 +627,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -676,6 +679,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -1081,6 +1085,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -1132,6 +1137,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -1426,6 +1432,7 @@ spec:
                 - rule: '!((has(self.asoSecretName) && self.asoSecretName.startsWith("identity-webhook-")))'
                   message: may not start with identity-webhook-
                   fieldPath: .asoSecretName
+                x-kubernetes-map-type: atomic
               aws:
                 type: object
                 description: An IAM role, assumed with the pod's ServiceAccount token.
@@ -1674,6 +1681,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -1725,6 +1733,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -2016,6 +2025,7 @@ spec:
                 - rule: '!((has(self.asoSecretName) && self.asoSecretName.startsWith("identity-webhook-")))'
                   message: may not start with identity-webhook-
                   fieldPath: .asoSecretName
+                x-kubernetes-map-type: atomic
               aws:
                 type: object
                 description: An IAM role, assumed with the pod's ServiceAccount token.

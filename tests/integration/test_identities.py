@@ -136,8 +136,7 @@ def test_switching_the_managed_identity_either_way_leaves_nothing_behind(cluster
     system = user | {"spec": {"podSelector": {}, "azure": {}}}
     stored = pod(namespace=namespace)
     for identity, client in ((system, None), (user, CLIENT), (system, None)):
-        cluster.kubectl("apply", "-f", "-", input=json.dumps(identity))
-        cluster.settle(identity)
+        cluster.apply(identity)
         fresh, stored = cluster.api.create(pod(namespace=namespace)), cluster.api.create(restored(stored))
         assert env(fresh).get("AZURE_CLIENT_ID") == client
         assert (env(stored), objects.annotations(stored)) == (env(fresh), objects.annotations(fresh))

@@ -85,6 +85,10 @@ class Injection:
     def is_identity(self) -> bool:
         return self.type not in ("trust", "mount")
 
+    def advice(self, text: str) -> str:
+        """How to change the resource, unless this comes from annotations and there is none."""
+        return "" if self.origin.startswith("ServiceAccount/") else f". {text}"
+
     @property
     def uses_host_path(self) -> bool:
         return any("hostPath" in mount.volume.source for mount in self.mounts)

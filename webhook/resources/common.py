@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from webhook.resources.fields import ContainerName, Model, MountPath, VariableName, about
+from webhook.resources.fields import ATOMIC, ContainerName, Model, MountPath, VariableName, about
 from webhook.resources.rules import Rule, has
 from webhook.resources.selector import Selector
 
@@ -23,10 +23,14 @@ class ExtraVariable(Model, frozen=True, kw_only=True):
 
 class Spec(Model, frozen=True, kw_only=True):
     namespace_selector: Annotated[
-        Selector | None, about("Cluster kinds only, and required there: where it may be used. {} is everywhere.")
+        Selector | None,
+        ATOMIC,
+        about("Cluster kinds only, and required there: where it may be used. {} is everywhere."),
     ] = None
     pod_selector: Annotated[
-        Selector | None, about("The pods it applies to by itself. {} is every pod. Absent: only when asked for.")
+        Selector | None,
+        ATOMIC,
+        about("The pods it applies to by itself. {} is every pod. Absent: only when asked for."),
     ] = None
     priority: Annotated[
         int, Meta(ge=-(2**31), le=2**31 - 1), about("The higher wins between objects of one level. Default: 0.")

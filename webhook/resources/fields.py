@@ -22,6 +22,9 @@ def shape(pattern: str, looks_like: str, longest: int) -> Meta:
     return Meta(pattern=f"^{pattern}$", max_length=longest, title=looks_like)
 
 
+# Server-side apply replaces it whole. It could not otherwise change a filled one to {}, which has a meaning here.
+ATOMIC = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
+
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

@@ -5,7 +5,7 @@ from typing import Annotated
 from webhook.resources.certificate import Certificate
 from webhook.resources.clouds import AWS, GCP, Azure
 from webhook.resources.common import Spec
-from webhook.resources.fields import Audience, Model, TokenLife, about
+from webhook.resources.fields import ATOMIC, Audience, Model, TokenLife, about
 from webhook.resources.rules import exactly_one
 
 IDENTITY_TYPES = ("certificate", "azure", "aws", "gcp", "token")
@@ -22,7 +22,7 @@ class IdentitySpec(Spec, frozen=True, kw_only=True):
     """An identity for pods, of exactly one type."""
 
     certificate: Certificate | None = None
-    azure: Azure | None = None
+    azure: Annotated[Azure | None, ATOMIC] = None
     aws: AWS | None = None
     gcp: GCP | None = None
     token: Token | None = None

@@ -119,6 +119,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -170,6 +171,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -581,6 +583,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -632,6 +635,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -1037,6 +1041,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -1088,6 +1093,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -1382,6 +1388,7 @@ spec:
                 - rule: '!((has(self.asoSecretName) && self.asoSecretName.startsWith("identity-webhook-")))'
                   message: may not start with identity-webhook-
                   fieldPath: .asoSecretName
+                x-kubernetes-map-type: atomic
               aws:
                 type: object
                 description: An IAM role, assumed with the pod's ServiceAccount token.
@@ -1630,6 +1637,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               podSelector:
                 type: object
                 description: 'The pods it applies to by itself. {} is every pod. Absent: only when asked for.'
@@ -1681,6 +1689,7 @@ spec:
                         message: must be empty for Exists and DoesNotExist
                         fieldPath: .values
                     maxItems: 64
+                x-kubernetes-map-type: atomic
               priority:
                 type: integer
                 format: int64
@@ -1972,6 +1981,7 @@ spec:
                 - rule: '!((has(self.asoSecretName) && self.asoSecretName.startsWith("identity-webhook-")))'
                   message: may not start with identity-webhook-
                   fieldPath: .asoSecretName
+                x-kubernetes-map-type: atomic
               aws:
                 type: object
                 description: An IAM role, assumed with the pod's ServiceAccount token.

@@ -84,5 +84,7 @@ def _note(container: Container, injection: Injection, obstacle: VolumeMount) -> 
     mount = f"its mount of {quote(obstacle.name)} at {quote(obstacle.mount_path)}"
     if injection.on_conflict == "Replace":
         return Note(container.name, injection.origin, f"replaces {mount}")
-    text = f"is not mounted: the container keeps {mount}. Use another mountPath, or onConflict: Replace"
+    text = f"is not mounted: the container keeps {mount}" + injection.advice(
+        "Use another mountPath, or onConflict: Replace"
+    )
     return Note(container.name, injection.origin, text, is_warning=True)

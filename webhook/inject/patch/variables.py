@@ -69,7 +69,8 @@ class _Conflict:
         if name not in self._staying:
             self._note(variable, f"does not set {name}, which goes with a variable that the container has")
         elif self._theirs[self._staying[name]] != variable.entry:
-            text = f"does not set {name}: the container's own stays. For ours, use onConflict: Replace"
+            advice = variable.injection.advice("For ours, use onConflict: Replace")
+            text = f"does not set {name}: the container's own stays{advice}"
             self._note(variable, text, is_warning=variable.injection.is_identity)
         return False
 
