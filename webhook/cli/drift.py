@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from webhook.inject.decision import Decision
-from webhook.inject.patch.operations import Add, Operation
+from webhook.inject.patch.operations import Add, Operation, annotation_path
 from webhook.inject.patch.record import read_record
 from webhook.inject.pod import Pod
 from webhook.resources import names
@@ -21,7 +21,7 @@ def drift(pod: Pod, created: str, decision: Decision) -> Drift | None:
     """`decision` is admission's own, made again for the pod as it runs."""
     record = read_record(pod.annotations)
     had = record.got if record else {}
-    due = {injection.origin for choice in decision.choices.values() for injection in choice.injections}
+    due = {origin for choice in decision.choices.values() for origin in choice.plan.got}
     if not all(map(_only_records, decision.operations)):
         if record is None:
             return Drift("missed", f"never got {_listed(due)}") if due else Drift("outdated", "has leftovers of ours")
@@ -40,7 +40,7 @@ def drift(pod: Pod, created: str, decision: Decision) -> Drift | None:
 def _only_records(operation: Operation) -> bool:
     if isinstance(operation, Add) and operation.path == "/metadata/annotations":
         return list(operation.value) == [names.INJECTED]
-    return operation.path == "/metadata/annotations/" + names.INJECTED.replace("/", "~1")
+    return operation.path == annotation_path(names.INJECTED)
 
 
 def _has_changed(status: BundleStatus, recorded: str | None, created: str) -> bool:

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook.inject.describe import describe
 from webhook.inject.injection import Injection
@@ -27,7 +28,7 @@ class Level(IntEnum):
         return ("named by annotation", "cloud annotations", "namespace default", "cluster default")[self - 1]
 
 
-class Surroundings(NamedTuple):
+class Surroundings(Struct, frozen=True):
     """What decides whether a candidate can be used, beside the candidate itself."""
 
     namespace: Namespace

@@ -40,21 +40,25 @@ def decide(pod: Pod, contest: Contest) -> Decision:
     containers = pod.spec.all_containers
     if len(containers) > MOST_CONTAINERS:
         raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers.")
-    choices = {container.name: contest.choice_for(container.name) for container in containers}
-    skip_env, windows = contest.wishes.skip_env, contest.surroundings.traits.windows
-    plans = {choice: plan_for(choice.injections, skip_env, windows) for choice in dict.fromkeys(choices.values())}
-    if sum([plans[choices[container.name]].size for container in containers]) > LARGEST_PATCH:
-        raise Refusal(
-            Cause.BAD_POD, f"What applies to this pod would add more than {LARGEST_PATCH // 2**20} MiB to it."
-        )
-    patch = PodPatch(pod, lambda container: plans[choices[container]])
+    choices: dict[str, Choice] = {}
+    plans, size = [], 0
+    for container in containers:
+        choice = choices[container.name] = contest.choice_for(container.name)
+        plans.append(choice.plan)
+        size += choice.plan.size
+    if size > LARGEST_PATCH:
+        raise Refusal(Cause.BAD_POD, f"What applies to the pod would add more than {LARGEST_PATCH // 2**20} MiB to it.")
+    patch = PodPatch(pod, plans)
 
-    warnings = [*contest.wishes.warnings, *[warning for choice in plans for warning in choice.warnings]]
+    warnings = [*contest.wishes.warnings]
+    types: set[str] = set()
+    for choice in dict.fromkeys(choices.values()):
+        warnings += choice.warnings
+        types |= choice.plan.types
     if contest.singled_out:
         warnings += contest.unknown_containers(list(choices))
     if patch.notes:
         warnings += _as_warnings(patch.notes)
-    types = {injection.type for choice in plans for injection in choice.injections}
     return Decision(patch.operations, _few(warnings), choices, patch.notes, types)
 
 

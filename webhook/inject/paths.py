@@ -2,9 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from functools import lru_cache
-
-_LONGEST_PATH = 4096
 
 
 def native(path: str, windows: bool) -> str:
@@ -12,14 +11,19 @@ def native(path: str, windows: bool) -> str:
     return "C:" + path.replace("/", "\\") if windows else path
 
 
-def canonical(path: str, windows: bool) -> str:
-    """One spelling for all that name the same place. It ends in a slash, so a prefix is a parent."""
-    return _canonical(path[:_LONGEST_PATH], windows)
+def canonical_form(windows: bool) -> Callable[[str], str]:
+    """Gives one spelling to all paths that name the same place. It ends in a slash, so a prefix is a parent."""
+    return _on_windows if windows else _on_linux
 
 
-@lru_cache(maxsize=2048)
-def _canonical(path: str, windows: bool) -> str:
-    if windows:
-        path = path.lower().replace("\\", "/").removeprefix("c:")
-    path = posixpath.normpath("/" + path.lstrip("/")).rstrip("/") + "/"
-    return path if windows else re.sub("^/var/run/", "/run/", path)  # a link in nearly every image
+@lru_cache(maxsize=4096)
+def _on_linux(path: str) -> str:
+    return re.sub("^/var/run/", "/run/", _normal(path))  # a link in nearly every image
+
+
+def _on_windows(path: str) -> str:
+    return _normal(path.lower().replace("\\", "/").removeprefix("c:"))
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/")).rstrip("/") + "/"

@@ -4,28 +4,54 @@ The pod is never encoded again, so the fields that this view skips, known or not
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated
 
-from msgspec import DecodeError, Raw, Struct, field, json
+from msgspec import DecodeError, Meta, Raw, Struct, field, json
 
 from webhook.resources.core import Json, Metadata, Owner
 
+_NULL = Raw(b"null")
 _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
+
+
+class SecretKeyRef(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str = ""
+    key: str = ""
+    optional: bool | None = None
+
+
+class ValueFrom(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    secret_key_ref: SecretKeyRef | None = None  # the only kind that we write
 
 
 class EnvVar(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     name: str
     value: str | None = None
-    value_from: Any = None
+    value_from: ValueFrom | None = None
 
 
 class VolumeMount(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     name: str
-    mount_path: str
+    mount_path: Annotated[str, Meta(max_length=4096)]  # as long as a path can be
     read_only: bool | None = None
     sub_path: str | None = None
     sub_path_expr: str | None = None
+
+
+class PodVolume(Struct, rename="camel", gc=False):
+    """Most are never looked into, so the sources that could be ours stay undecoded until asked for."""
+
+    name: str
+    host_path: Raw = _NULL
+    secret: Raw = _NULL
+    config_map: Raw = _NULL
+    projected: Raw = _NULL
+    downward_api: Raw = field(default=_NULL, name="downwardAPI")
+    csi: Raw = _NULL
+
+    def decoded(self) -> Json:
+        return {key: value for key, value in json.decode(json.encode(self)).items() if value is not None}
 
 
 class Container(Struct, rename="camel", gc=False):
@@ -76,7 +102,7 @@ class _OS(Struct, gc=False):
     name: str = ""
 
 
-class Traits(NamedTuple):
+class Traits(Struct, frozen=True, gc=False):
     """All that an injection may know about a pod."""
 
     windows: bool = False
@@ -87,7 +113,7 @@ class PodSpec(Struct, rename="camel", gc=False):
     containers: list[Container]
     init_containers: list[Container] | None = None
     ephemeral_containers: list[Container] | None = None
-    volumes: list[Json] | None = None
+    volumes: list[PodVolume] | None = None
     service_account_name: str | None = None
     service_account: str | None = None  # the deprecated spelling, which a manifest may still use
     security_context: _SecurityContext | None = None
@@ -129,7 +155,7 @@ class PodMetadata(Struct, rename="camel", gc=False):
     generate_name: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
-    owner_references: Raw = Raw(b"null")  # decoded only when asked for
+    owner_references: Raw = _NULL  # decoded only when asked for
 
 
 class Pod(Struct, gc=False):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.inject.candidates import Candidate, Level, Surroundings
-from webhook.inject.injection import Injection
+from webhook.inject.patch.plan import Plan, plan_for
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.wishes import Wishes
 from webhook.resources import names
@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    injections: tuple[Injection, ...]  # the stronger first
+    plan: Plan
     verdicts: tuple[Verdict, ...]
     warnings: tuple[str, ...]
 
@@ -84,7 +84,9 @@ def _choose(contest: Contest, container: str) -> Choice:
             verdicts.append(Verdict(candidate, not withheld, why))
     injections = [verdict.candidate.describe(contest.surroundings) for verdict in verdicts if verdict.applies]
     warnings += [warning for injection in injections for warning in injection.warnings]
-    return Choice(tuple(injection for injection in injections if injection.origin), tuple(verdicts), tuple(warnings))
+    given = tuple(injection for injection in injections if injection.origin)
+    plan = plan_for(given, contest.wishes.skip_env, contest.surroundings.traits.windows)
+    return Choice(plan, tuple(verdicts), tuple(warnings))
 
 
 def _ruled_out(

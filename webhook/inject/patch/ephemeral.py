@@ -15,15 +15,15 @@ def patch_ephemeral(draft: Draft, index: int, container: Container, spec: PodSpe
     """Serves the container if the pod has the plan's volume, under our name or the user's."""
     (injection,) = plan.injections
     (mount,) = injection.mounts
-    holder = next((each for each in spec.volumes or () if holds_the_same(each, mount.volume.source)), None)
+    holder = next((each for each in spec.volumes or () if holds_the_same(each.decoded(), mount.volume.source)), None)
     if holder is None:
         return False
-    renamed = replace(injection, mounts=[Mount(Volume(holder["name"], mount.volume.source), mount.path)])
+    renamed = replace(injection, mounts=[Mount(Volume(holder.name, mount.volume.source), mount.path)])
     plan = plan_for.__wrapped__((renamed,), plan.skip_env, plan.windows)
     path = f"/spec/ephemeralContainers/{index}"
     # No earlier pass has served this container, so even a mount of a volume of ours is the user's own doing.
     mounted = patch_mounts(draft, path, container, plan, Volumes(spec, None, prefix=()), recorded=())
     plan = plan.without_mounts_of(mounted.blocked) if mounted.blocked else plan
     ours = [i for i, variable in enumerate(container.env or ()) if variable in plan.entries]
-    patch_variables(draft, path, container, plan, ours, appended={})
+    patch_variables(draft, path, container, plan, ours, appended=None)
     return True

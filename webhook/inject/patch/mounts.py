@@ -1,83 +1,83 @@
 """One container's mounts."""
 
 from collections.abc import Container as Holds
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook.inject.injection import Injection
-from webhook.inject.patch.operations import Draft, Note
-from webhook.inject.patch.plan import Naming, Plan, PlannedMount
+from webhook.inject.patch.operations import Draft, Note, keep_matching
+from webhook.inject.patch.plan import Plan, PlannedMount
 from webhook.inject.patch.record import mark
 from webhook.inject.patch.volumes import Volumes
-from webhook.inject.paths import canonical
 from webhook.inject.pod import Container, VolumeMount
 from webhook.resources.text import quote
 
 
-class Mounted(NamedTuple):
-    wanted: list[Naming]
+class Mounted(Struct, gc=False):
+    marks: str  # of the mounts that are ours now
     blocked: list[Injection]  # their mounts were left out
-    earlier: list[VolumeMount]  # ours, from an earlier pass
+    earlier: dict[int, VolumeMount]  # ours, from an earlier pass
 
 
 def patch_mounts(
     draft: Draft, path: str, container: Container, plan: Plan, volumes: Volumes, recorded: Holds[str]
 ) -> Mounted:
     existing = container.volume_mounts or ()
-    ours: dict[int, VolumeMount] = {}
+    result = Mounted("", [], {})
     nearby: dict[int, VolumeMount] = {}  # the user's, at or under a path of ours
+    prefix, canonical, our_paths = volumes.prefix, plan.canonical, plan.paths
     for index, mount in enumerate(existing):
-        if mount.name.startswith(volumes.prefix) or (recorded and mark(mount) in recorded):
-            ours[index] = mount
-        elif canonical(mount.mount_path, plan.windows).startswith(plan.paths):
+        if mount.name.startswith(prefix) or (recorded and mark(mount) in recorded):
+            result.earlier[index] = mount
+        elif canonical(mount.mount_path).startswith(our_paths):
             nearby[index] = mount
 
-    result = Mounted([], [], list(ours.values()))
     drop: list[int] = []
+    missing: list[VolumeMount] = []
     for injection, mounts in plan.mounts:
         if nearby:
-            mounts, obstacles = _survey(mounts, nearby, volumes, plan.windows)
-            draft.notes += [_note(container, injection, nearby[index]) for index in obstacles]
+            mounts, obstacles = _survey(mounts, nearby, volumes, plan)
+            draft.notes += [_note(container, injection, obstacle) for obstacle in obstacles.values()]
             if obstacles and injection.on_conflict == "Keep":
                 result.blocked.append(injection)
                 continue
-            drop += obstacles
-            nearby = {index: mount for index, mount in nearby.items() if index not in obstacles}
-        result.wanted.extend(map(volumes.claim, mounts))
-
-    missing = [naming.mount for naming in result.wanted]
-    for index, mount in ours.items():
-        if mount in missing:
-            missing.remove(mount)
-        else:
-            drop.append(index)
+            for index in obstacles:
+                drop.append(index)
+                del nearby[index]
+        for planned in mounts:
+            naming = volumes.claim(planned)
+            missing.append(naming.mount)
+            result.marks += f" {naming.mount_mark}"
+    if result.earlier:
+        drop += keep_matching(result.earlier, missing)
     draft.edit(f"{path}/volumeMounts", existing, drop, missing)
     return result
 
 
 def _survey(
-    mounts: tuple[PlannedMount, ...], nearby: dict[int, VolumeMount], volumes: Volumes, windows: bool
-) -> tuple[tuple[PlannedMount, ...], set[int]]:
+    mounts: tuple[PlannedMount, ...], nearby: dict[int, VolumeMount], volumes: Volumes, plan: Plan
+) -> tuple[tuple[PlannedMount, ...], dict[int, VolumeMount]]:
     """Which of our mounts the container still needs, and which of its own are in their way."""
-    needed, obstacles = [], set[int]()
+    needed, obstacles = [], {}
     for ours in mounts:
-        in_the_way = {index: mount for index, mount in nearby.items() if _is_in_the_way(mount, ours, windows)}
-        if not any(_stands_in(mount, ours, volumes, windows) for mount in in_the_way.values()):
+        in_the_way = {index: mount for index, mount in nearby.items() if _is_in_the_way(mount, ours, plan)}
+        if not any(_stands_in(mount, ours, volumes, plan) for mount in in_the_way.values()):
             needed.append(ours)
             obstacles.update(in_the_way)
     return tuple(needed), obstacles
 
 
-def _is_in_the_way(theirs: VolumeMount, ours: PlannedMount, windows: bool) -> bool:
-    path = canonical(theirs.mount_path, windows)
+def _is_in_the_way(theirs: VolumeMount, ours: PlannedMount, plan: Plan) -> bool:
+    path = plan.canonical(theirs.mount_path)
     if path == ours.path:
         return True
     # A directory can be mounted inside ours, but a file cannot: the runtime fails to create it in a read-only mount.
     return path.startswith(ours.path) and (path in ours.files or bool(theirs.sub_path or theirs.sub_path_expr))
 
 
-def _stands_in(theirs: VolumeMount, ours: PlannedMount, volumes: Volumes, windows: bool) -> bool:
+def _stands_in(theirs: VolumeMount, ours: PlannedMount, volumes: Volumes, plan: Plan) -> bool:
     is_whole = not theirs.sub_path and not theirs.sub_path_expr
-    return is_whole and canonical(theirs.mount_path, windows) == ours.path and volumes.stands_in(theirs.name, ours)
+    return is_whole and plan.canonical(theirs.mount_path) == ours.path and volumes.stands_in(theirs.name, ours)
 
 
 def _note(container: Container, injection: Injection, obstacle: VolumeMount) -> Note:

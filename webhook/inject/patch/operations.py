@@ -1,11 +1,13 @@
 """JSON Patch operations, and the remarks that go with them."""
 
 from collections.abc import Collection, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from webhook.inject.pod import Pod
+
+T = TypeVar("T")
 
 
 class Add(Struct, tag_field="op", tag="add", gc=False):
@@ -47,22 +49,31 @@ class Draft:
             return
         if drop:
             operations += [Remove(f"{path}/{index}") for index in sorted(drop, reverse=True)]
-        if first:
-            operations += [Add(f"{path}/{index}", entry) for index, entry in enumerate(add)]
-        else:
-            end = f"{path}/-"
-            operations += [Add(end, entry) for entry in add]
+        for index, entry in enumerate(add):
+            operations.append(Add(f"{path}/{index if first else '-'}", entry))
 
     def annotate(self, pod: Pod, drop: Collection[str], add: Mapping[str, str]) -> None:
         if pod.annotations:
-            self.operations += [Remove(_annotation_path(key)) for key in drop]
-            self.operations += [Add(_annotation_path(key), value) for key, value in add.items()]
+            for key in drop:
+                self.operations.append(Remove(annotation_path(key)))
+            for key, value in add.items():
+                self.operations.append(Add(annotation_path(key), value))
+        elif add and pod.metadata is None:
+            self.operations.append(Add("/metadata", {"annotations": add}))
         elif add:
-            whole = (
-                Add("/metadata", {"annotations": add}) if pod.metadata is None else Add("/metadata/annotations", add)
-            )
-            self.operations.append(whole)
+            self.operations.append(Add("/metadata/annotations", add))
 
 
-def _annotation_path(key: str) -> str:
+def keep_matching(earlier: Mapping[int, T], missing: list[T]) -> list[int]:
+    """Strikes from `missing` what an earlier pass has added already, and returns the positions of its other entries."""
+    stale = []
+    for index, entry in earlier.items():
+        if entry in missing:
+            missing.remove(entry)
+        else:
+            stale.append(index)
+    return stale
+
+
+def annotation_path(key: str) -> str:
     return "/metadata/annotations/" + key.replace("~", "~0").replace("/", "~1")

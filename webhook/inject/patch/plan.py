@@ -1,12 +1,13 @@
 """Merges the injections of one container, and prepares the entries that they become."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from webhook.inject.injection import File, Injection, Mount, SecretKey, Template, Text, Variable
 from webhook.inject.patch.record import mark
-from webhook.inject.paths import canonical, native
-from webhook.inject.pod import EnvVar, VolumeMount
+from webhook.inject.paths import canonical_form, native
+from webhook.inject.pod import EnvVar, SecretKeyRef, ValueFrom, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
 from webhook.resources.core import Json
@@ -47,6 +48,7 @@ class Plan:
     injections: tuple[Injection, ...]
     skip_env: frozenset[str]
     windows: bool
+    canonical: Callable[[str], str]
     mounts: tuple[tuple[Injection, tuple[PlannedMount, ...]], ...]
     paths: tuple[str, ...]
     variables: tuple[PlannedVariable, ...]
@@ -57,6 +59,7 @@ class Plan:
     appended: tuple[EnvVar, ...]
     annotations: dict[str, str]
     got: dict[str, str]
+    types: frozenset[str]
     size: int  # about how many bytes it adds to a container
 
     def without_mounts_of(self, blocked: list[Injection]) -> "Plan":
@@ -82,6 +85,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         injections=injections,
         skip_env=skip_env,
         windows=windows,
+        canonical=canonical_form(windows),
         mounts=tuple((each, tuple(_plan_mount(mount, each, windows) for mount in each.mounts)) for each in with_mounts),
         paths=_distinct_paths(injections, windows),
         variables=ordered,
@@ -92,6 +96,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         appended=tuple(planned.entry for planned in ordered if planned.policy == "Append"),
         annotations={key: value for each in injections for key, value in each.annotations.items()},
         got={each.origin: each.digest for each in injections},
+        types=frozenset(each.type for each in injections),
         size=sum(_ENTRY_BYTES + len(each.entry.name) + len(each.entry.value or "") for each in ordered)
         + sum(_ENTRY_BYTES + len(mount.path) for each in injections for mount in each.mounts),
     )
@@ -101,7 +106,7 @@ def _distinct_paths(injections: tuple[Injection, ...], windows: bool) -> tuple[s
     holders: dict[str, Injection] = {}
     for injection in injections:
         for mount in injection.mounts:
-            holder = holders.setdefault(canonical(mount.path, windows), injection)
+            holder = holders.setdefault(canonical_form(windows)(mount.path), injection)
             if holder is not injection:
                 raise Refusal(
                     Cause.PATH_CLASH,
@@ -120,7 +125,7 @@ def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> P
         case File() as file:
             entry = EnvVar(variable.name, file.pattern.format(native(file.path, windows)))
         case SecretKey(secret, key):
-            entry = EnvVar(variable.name, value_from={"secretKeyRef": {"name": secret, "key": key}})
+            entry = EnvVar(variable.name, value_from=ValueFrom(SecretKeyRef(secret, key)))
     policy = variable.on_conflict or injection.on_conflict
     return PlannedVariable(entry, mark(entry), policy, variable.yields_to | {variable.name}, injection)
 
@@ -130,6 +135,8 @@ def _plan_mount(mount: Mount, injection: Injection, windows: bool) -> PlannedMou
         volume, entry = {"name": name, **mount.volume.source}, VolumeMount(name, mount.path, read_only=True)
         return Naming(volume, mark(volume), entry, mark(entry))
 
-    files = (canonical(v.value.path, windows) for v in injection.env if isinstance(v.value, File))
+    files = (canonical_form(windows)(v.value.path) for v in injection.env if isinstance(v.value, File))
     fallback = names.generated_name(injection.origin, mount.volume.name)
-    return PlannedMount(canonical(mount.path, windows), frozenset(files), under(mount.volume.name), under(fallback))
+    return PlannedMount(
+        canonical_form(windows)(mount.path), frozenset(files), under(mount.volume.name), under(fallback)
+    )

@@ -1,6 +1,7 @@
 """The patch for a whole pod."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from webhook.inject.patch.mounts import patch_mounts
 from webhook.inject.patch.operations import Draft
@@ -28,20 +29,22 @@ _FILE_VARIABLES = frozenset(
 
 
 class PodPatch(Draft):
-    __slots__ = ("_annotations", "_new", "_old", "_pod", "_volumes")
+    __slots__ = ("_new", "_old", "_plans", "_volumes")
 
-    def __init__(self, pod: Pod, plan_of: Callable[[str], Plan]) -> None:
+    def __init__(self, pod: Pod, plans: Sequence[Plan]) -> None:
+        """There is a plan for each of the pod's containers, init containers first."""
         super().__init__()
-        self._pod = pod
-        self._old = read_record(pod.annotations)
+        annotations = pod.annotations
+        self._old = read_record(annotations)
         self._new = Record({})
-        self._annotations: dict[str, str] = {}
+        self._plans: dict[Plan, None] = {}  # as they were carried out, in order
         self._volumes = Volumes(pod.spec, self._old)
-        for field, containers in (("initContainers", pod.spec.init_containers), ("containers", pod.spec.containers)):
-            for index, container in enumerate(containers or ()):
-                self._serve(f"/spec/{field}/{index}", container, plan_of(container.name))
+        first = len(pod.spec.init_containers or ())
+        for index, container in enumerate(pod.spec.all_containers):
+            path = f"/spec/initContainers/{index}" if index < first else f"/spec/containers/{index - first}"
+            self._serve(path, container, plans[index])
         self._volumes.write(self)
-        self._write_annotations()
+        self.annotate(pod, *self._annotation_edits(annotations))
 
     def _serve(self, path: str, container: Container, plan: Plan) -> None:
         old = self._old
@@ -49,48 +52,44 @@ class PodPatch(Draft):
         mounted = patch_mounts(self, path, container, plan, self._volumes, recorded)
         if mounted.blocked:
             plan = plan.without_mounts_of(mounted.blocked)
-        ours = [i for i, variable in enumerate(container.env or ()) if mark(variable) in recorded] if recorded else []
-        if mounted.earlier and not recorded:
-            ours = _unrecorded(container, mounted.earlier, plan.windows)
-        marks = patch_variables(self, path, container, plan, ours, old.appended if old else {})
-        if marks or mounted.wanted:
-            self._new.containers[container.name] = " ".join(
-                [marks, *[each.mount_mark for each in mounted.wanted]]
-            ).strip()
-        self._note_down(plan)
+        if recorded:
+            ours = [index for index, variable in enumerate(container.env or ()) if mark(variable) in recorded]
+        else:
+            ours = _unrecorded(container, mounted.earlier.values(), plan.windows) if mounted.earlier else []
+        if marks := patch_variables(self, path, container, plan, ours, old.appended if old else None) + mounted.marks:
+            self._new.containers[container.name] = marks
+        self._plans[plan] = None
 
-    def _note_down(self, plan: Plan) -> None:
-        self._new.got.update(plan.got)
-        self._annotations.update(plan.annotations)
-        for entry in plan.appended:
-            texts = self._new.appended.setdefault(entry.name, [])
-            if entry.value and entry.value not in texts:
-                texts.append(entry.value)
-
-    def _write_annotations(self) -> None:
-        existing, old, new, wanted = self._pod.annotations, self._old, self._new, self._annotations
-        recorded = set(old.pod.split()) if old else ()
-        drop = (
-            [key for key, value in existing.items() if key not in wanted and mark((key, value)) in recorded]
-            if recorded
-            else []
-        )
-        add = {key: value for key, value in wanted.items() if existing.get(key) != value}
+    def _annotation_edits(self, existing: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The keys to drop and the annotations to set. The record is rewritten only along with some other change."""
+        old, new = self._old, self._new
+        wanted: dict[str, str] = {}
+        for plan in self._plans:
+            wanted |= plan.annotations
+            new.note(plan.got, plan.appended)
+        drop = _stale_annotations(existing, wanted, old) if old else []
+        add = {key: value for key, value in wanted.items() if existing.get(key) != value} if wanted else {}
         if not new.got:
-            drop += [names.INJECTED] if names.INJECTED in existing and names.INJECTED not in drop else []
-        elif self.operations or drop or add or not old or old.got != new.got:
-            volumes = [naming.volume_mark for naming in self._volumes.wanted.values()]
-            new.pod = " ".join([*volumes, *map(mark, wanted.items())])
+            return ([*drop, names.INJECTED] if names.INJECTED in existing else drop), add
+        if self.operations or drop or add or not old or old.got != new.got:
+            marks = [naming.volume_mark for naming in self._volumes.wanted.values()]
+            new.pod = " ".join([*marks, *map(mark, wanted.items())])
             add[names.INJECTED] = new.encode()
-        self.annotate(self._pod, drop, add)
+        return drop, add
 
 
-def _unrecorded(container: Container, earlier: Sequence[VolumeMount], windows: bool) -> list[int]:
+def _stale_annotations(existing: Mapping[str, str], wanted: Mapping[str, str], record: Record) -> list[str]:
+    marks = set(record.pod.split())
+    others = ((key, value) for key, value in existing.items() if key not in wanted and key != names.INJECTED)
+    return [key for key, value in others if mark((key, value)) in marks]
+
+
+def _unrecorded(container: Container, earlier: Iterable[VolumeMount], windows: bool) -> list[int]:
     """Our variables in a copy that lost its annotations: those of our names that point into a mount of ours.
 
     Left alone, they would dangle once that mount goes, and a dangling SSL_CERT_FILE breaks every TLS client.
     """
-    places = [native(mount.mount_path, windows) for mount in earlier[:_MOST_MOUNTS_TRACED]]
+    places = [native(mount.mount_path, windows) for mount in islice(earlier, _MOST_MOUNTS_TRACED)]
     inside = tuple(place + ("\\" if windows else "/") for place in places)
     return [
         index

@@ -2,12 +2,13 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from webhook.inject.pod import EnvVar
 from webhook.resources import names
 
 # Anyone can write this annotation, and each of these texts is searched for.
@@ -24,6 +25,13 @@ class Record(Struct, omit_defaults=True, gc=False):
 
     def marks_of(self, container: str) -> set[str]:
         return set(self.containers.get(container, "").split())
+
+    def note(self, got: Mapping[str, str], appended: Iterable[EnvVar]) -> None:
+        self.got.update(got)
+        for entry in appended:
+            texts = self.appended.setdefault(entry.name, [])
+            if entry.value and entry.value not in texts:
+                texts.append(entry.value)
 
     def encode(self) -> str:
         return _encode(self).decode()

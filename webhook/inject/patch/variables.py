@@ -1,25 +1,30 @@
 """One container's variables."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from webhook.inject.patch.operations import Add, Draft, Note
 from webhook.inject.patch.plan import Plan, PlannedVariable
 from webhook.inject.pod import Container, EnvVar
 
+_NAME = attrgetter("name")
+
 
 def patch_variables(
-    draft: Draft, path: str, container: Container, plan: Plan, ours: Collection[int], appended: Mapping[str, list[str]]
+    draft: Draft,
+    path: str,
+    container: Container,
+    plan: Plan,
+    ours: Collection[int],
+    appended: Mapping[str, list[str]] | None,
 ) -> str:
     """`ours` are the positions of variables from an earlier pass. Returns the marks of those that are ours now."""
     path = f"{path}/env"
     existing = container.env or ()
     contested = plan.contested.union(appended) if appended else plan.contested
-    theirs = {index: variable for index, variable in enumerate(existing) if variable.name in contested}
-    for index in ours:
-        theirs.pop(index, None)
-    if theirs:
+    if not contested.isdisjoint(map(_NAME, existing)) and (theirs := _their_own(existing, contested, ours)):
         conflict = _Conflict(draft, path, container.name, plan, theirs)
-        wanted = conflict.settle(appended)
+        wanted = conflict.settle(appended or {})
         entries, marks, drop = tuple(v.entry for v in wanted), " ".join(v.mark for v in wanted), conflict.drop
     else:
         entries, marks, drop = plan.entries, plan.marks, []
@@ -29,6 +34,11 @@ def patch_variables(
         # Ours go first, so that $(NAME) in the user's expands.
         draft.edit(path, existing, [*drop, *ours], entries, first=True)
     return marks
+
+
+def _their_own(existing: Sequence[EnvVar], names: Collection[str], ours: Collection[int]) -> dict[int, EnvVar]:
+    earlier = set(ours)
+    return {index: each for index, each in enumerate(existing) if each.name in names and index not in earlier}
 
 
 class _Conflict:

@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Container
 
-from webhook.inject.patch.operations import Draft
+from webhook.inject.patch.operations import Draft, keep_matching
 from webhook.inject.patch.plan import Naming, PlannedMount
 from webhook.inject.patch.record import Record, mark
-from webhook.inject.pod import PodSpec
+from webhook.inject.pod import PodSpec, PodVolume
 from webhook.resources.core import Json
 from webhook.resources.names import OUR_PREFIX
 
@@ -16,17 +16,16 @@ class Volumes:
 
     def __init__(self, spec: PodSpec, record: Record | None, prefix: str | tuple[()] = OUR_PREFIX) -> None:
         self.prefix = prefix  # of the volumes that are ours whatever the record says
-        self._existing = spec.volumes or []
-        self._ours: dict[int, Json] = {}
-        self._theirs: dict[str, Json] = {}
         self.wanted: dict[str, Naming] = {}
+        self._existing = spec.volumes or ()
+        self._ours: dict[int, Json] = {}
+        self._theirs: dict[str, PodVolume] = {}
         recorded = _recorded(spec, record) if record else ()
         for index, volume in enumerate(self._existing):
-            name = str(volume.get("name"))
-            if name.startswith(prefix) or name in recorded:
-                self._ours[index] = volume
+            if volume.name.startswith(prefix) or volume.name in recorded:
+                self._ours[index] = volume.decoded()
             else:
-                self._theirs[name] = volume
+                self._theirs[volume.name] = volume
 
     def claim(self, mount: PlannedMount) -> Naming:
         """Makes sure that the pod will have the volume, and says under which name."""
@@ -41,23 +40,17 @@ class Volumes:
 
     def stands_in(self, name: str, mount: PlannedMount) -> bool:
         """Whether the user's volume of this name holds the files that ours would."""
-        return name in self._theirs and holds_the_same(self._theirs[name], mount.usual.volume)
+        return name in self._theirs and holds_the_same(self._theirs[name].decoded(), mount.usual.volume)
 
     def write(self, draft: Draft) -> None:
         missing = [naming.volume for naming in self.wanted.values()]
-        stale = []
-        for index, volume in self._ours.items():
-            if volume in missing:
-                missing.remove(volume)
-            else:
-                stale.append(index)
-        draft.edit("/spec/volumes", self._existing, stale, missing)
+        draft.edit("/spec/volumes", self._existing, keep_matching(self._ours, missing), missing)
 
 
 def _recorded(spec: PodSpec, record: Record) -> Container[str]:
     """The volumes that match the record, but for any that the user has come to mount too."""
     marks = set(record.pod.split())
-    names = {str(volume.get("name")) for volume in spec.volumes or () if marks and mark(volume) in marks}
+    names = {volume.name for volume in spec.volumes or () if marks and mark(volume.decoded()) in marks}
     for container in spec.all_containers:
         shared = [mount for mount in container.volume_mounts or () if mount.name in names]
         ours = record.marks_of(container.name) if shared else ()
