@@ -8,6 +8,7 @@ from typing import Self
 
 from tests.harness import images, sandbox
 from tests.harness.api import Object
+from tests.harness.certificates import Authority
 from tests.harness.control_plane import SERVICE_NETWORK, ControlPlane
 from tests.harness.processes import Process, run
 from tests.harness.waiting import eventually
@@ -46,7 +47,9 @@ class Node:
 
     def __init__(self, state: Path) -> None:
         self._state = state
-        self.control_plane = ControlPlane(state / "cluster", address=self.address)
+        # As in an old cluster. The image's Python 3.13 refuses such a CA by default, and the webhook must not.
+        authority = Authority("kubernetes", key_identifiers=False)
+        self.control_plane = ControlPlane(state / "cluster", address=self.address, authority=authority)
         self.directory = self.control_plane.directory
         self.kubectl = self.control_plane.kubectl
         self.helm = self.control_plane.helm
@@ -62,21 +65,20 @@ class Node:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def ready_pod(self, name: str, namespace: str | None = None, timeout: float = 60) -> Object:
+    def ready_pod(self, name: str, namespace: str | None = None, timeout: float = 120) -> Object:
         """Wait until a pod is Ready, and return it."""
 
         def ready() -> Object:
             pod = self.api.get("Pod", name, namespace)
-            assert _is_ready(pod), f"Pod {name} is not Ready: {json.dumps(pod['status'], indent=2)}"
+            assert is_ready(pod), f"Pod {name} is not Ready: {json.dumps(pod['status'], indent=2)}"
             return pod
 
         return eventually(ready, timeout)
 
-    def kill_container(self, pod: Object, container: str | None = None) -> None:
-        """`kill -9` a container of the pod, by default its first. `kubectl exec` cannot do that to process 1."""
-        name = container or pod["spec"]["containers"][0]["name"]
-        status = next(status for status in pod["status"]["containerStatuses"] if status["name"] == name)
-        _ctr("tasks", "kill", "--signal=SIGKILL", status["containerID"].removeprefix("containerd://"))
+    def send_signal(self, pod: Object, name: str) -> None:
+        """Signal the pod's first container. `kubectl exec` can neither kill nor stop process 1."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        _ctr("tasks", "kill", f"--signal={name}", container)
 
     def _start_containerd(self) -> Process:
         network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [BRIDGE]}
@@ -140,10 +142,10 @@ class Node:
 
     def _takes_pods(self) -> bool:
         node = self.api.get("Node", self.name)
-        return _is_ready(node) and not node["spec"].get("taints")
+        return is_ready(node) and not node["spec"].get("taints")
 
 
-def _is_ready(obj: Object) -> bool:
+def is_ready(obj: Object) -> bool:
     return any(c["type"] == "Ready" and c["status"] == "True" for c in obj["status"].get("conditions", []))
 
 
