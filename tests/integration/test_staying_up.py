@@ -51,6 +51,7 @@ def admit(connection):
 def stall(webhook, sent):
     """A connection that sends this much of a request. With None, it stops in the handshake."""
     connection = socket.create_connection(("127.0.0.1", webhook.port), 60)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or what it sends may be held back
     if sent is None:
         connection.sendall(b"\x16\x03\x01")
         return connection
