@@ -9,11 +9,10 @@ from msgspec import structs
 from webhook.controllers.observer import Observer, Place
 from webhook.controllers.publisher import Outcome, Product, Publisher
 from webhook.controllers.reconciler import Reconciler, timestamp
-from webhook.kube.errors import ApiError
 from webhook.pki.contents import Contents
 from webhook.pki.history import History
 from webhook.resources.kinds import BUNDLES, Key, Resource
-from webhook.resources.status import BundleStatus, NotReady, Reason
+from webhook.resources.status import BundleStatus, Reason
 from webhook.resources.text import count
 from webhook.state.building import Build, Builder, history_name, merged_spec, read_history
 from webhook.state.cluster import ClusterState
@@ -73,7 +72,7 @@ class Bundles(Reconciler):
         await self.publisher.prune(resource.key, "ConfigMap", keep)
 
         error = saved.error or copies.error
-        refused = self.summarize(resource, saved.refused | copies.refused) or (_retrying(error) if error else None)
+        refused = self.summarize(resource, saved.refused | copies.refused, error)
         synced = Reason.SYNCED, f"In sync in {count(len(copies.synced), 'namespace')}."
         status = self._status(resource, build, copies, len(namespaces))
         await self.report(resource, status, build.problem or refused or synced)
@@ -125,12 +124,6 @@ class Bundles(Reconciler):
             earliest_expiry=timestamp(expiry) if expiry else None,
             warnings=_shortened(list(dict.fromkeys(build.warnings))) or None,
         )
-
-
-def _retrying(error: ApiError) -> NotReady:
-    """Ready must not be true while a copy is behind: people wait for it before they switch to a new CA."""
-    answer = f"status {error.status}" if error.status else "no answer"
-    return NotReady(Reason.WRITE_REFUSED, f"A write to the API server got {answer}, and will be tried again.")
 
 
 def _shortened(warnings: list[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from functools import partial
 from webhook.controllers.observer import Place
 from webhook.controllers.publisher import Outcome, Product
 from webhook.controllers.reconciler import Reconciler
+from webhook.kube.errors import ApiError
 from webhook.resources.clouds import Azure
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import IDENTITIES, Resource
@@ -44,6 +45,10 @@ class _Secrets:
     def refused(self) -> dict[str, NotReady]:
         return self.out_of_reach | {ns: why for each in self.outcomes.values() for ns, why in each.refused.items()}
 
+    @property
+    def error(self) -> ApiError | None:
+        return next((outcome.error for outcome in self.outcomes.values() if outcome.error), None)
+
 
 class Credentials(Reconciler):
     name, family, makes = "credentials", IDENTITIES, "Secret"
@@ -58,9 +63,8 @@ class Credentials(Reconciler):
             secrets.source_problem = problem  # the Secrets that exist stay as they are
         await self._prune(resource, secrets)
         await self.report(resource, _status(secrets), self._verdict(resource, spec, secrets))
-        for outcome in secrets.outcomes.values():
-            if outcome.error:
-                raise outcome.error
+        if secrets.error:
+            raise secrets.error
 
     def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
         copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
@@ -121,7 +125,7 @@ class Credentials(Reconciler):
         return namespace is not None and not namespace.terminating
 
     def _verdict(self, resource: Resource, spec: IdentitySpec, secrets: _Secrets) -> NotReady | tuple[Reason, str]:
-        refusal = self.summarize(resource, secrets.refused)  # first, since it also schedules the next try
+        refusal = self.summarize(resource, secrets.refused, secrets.error)  # first: it schedules the next try
         if spec.needs_pod_certificates and not self.state.has_pod_certificates:
             return NotReady(Reason.API_MISSING, _NO_POD_CERTIFICATES)
         if problem := secrets.source_problem or refusal:

@@ -99,10 +99,10 @@ class Reconciler(ABC):
             }
             log.log(logging.INFO if ready.status == "True" else logging.WARNING, "status changed", extra=fields)
 
-    def summarize(self, resource: Resource, refused: Mapping[str, NotReady]) -> NotReady | None:
+    def summarize(self, resource: Resource, refused: Mapping[str, NotReady], error: ApiError | None) -> NotReady | None:
         """One problem that stands for those of all namespaces."""
         if not refused:
-            return None
+            return _retrying(error) if error else None
         if any(problem.reason is Reason.WRITE_REFUSED for problem in refused.values()):
             self.queue.add_after(resource.key, _REFUSED_RETRY_SECONDS)
         first, *others = sorted(refused)
@@ -123,6 +123,12 @@ class Reconciler(ABC):
             await self.reconcile(resource)
         if self.state.catalog.get(key) or resource is None:
             self._deleted.discard(key)
+
+
+def _retrying(error: ApiError) -> NotReady:
+    """Ready must not be true while a copy is behind: people wait for it before they switch to a new CA or key."""
+    answer = f"status {error.status}" if error.status else "no answer"
+    return NotReady(Reason.WRITE_REFUSED, f"A write to the API server got {answer}, and will be tried again.")
 
 
 def _ready(resource: Resource, last: Status, verdict: NotReady | tuple[Reason, str]) -> Condition:
