@@ -1,0 +1,39 @@
+"""A real control plane with the shipped manifests, and the webhook on a core of its own."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from tests.bench.servers import Ours
+from tests.harness.control_plane import ControlPlane
+from tests.harness.installation import Installation
+from tests.harness.waiting import eventually
+
+_WRITERS = 8
+
+
+class PinnedInstallation(Installation):
+    def replica(self, *args, port=None, ready=True):
+        args = [f"--kubeconfig={self.kubeconfig}", *args]
+        return self._cleanup.enter_context(Ours(self.control_plane.directory, *args, port=port, ready=ready))
+
+    def restart(self):
+        """Returns once the controllers run, since they take memory too."""
+        self.webhook.stop()
+        self.start()
+        eventually(lambda: self.webhook.metric("leader"), 60)
+
+    def create_all(self, documents):
+        with ThreadPoolExecutor(_WRITERS) as pool:
+            for _ in pool.map(self.api.create, documents):
+                pass
+
+
+@contextmanager
+def installed(directory, *, audit=False, niceness=0):
+    """`niceness` is the control plane's. Above 0, it gives way to a client on the same core."""
+    with ExitStack() as stack:
+        # On Linux, niceness belongs to a thread and passes to its children.
+        with ThreadPoolExecutor(initializer=os.nice, initargs=(niceness,)) as pool:
+            control_plane = pool.submit(stack.enter_context, ControlPlane(directory, audit=audit)).result()
+        yield stack.enter_context(PinnedInstallation(control_plane))
