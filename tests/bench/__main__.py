@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import cpu, machine, report
+from tests.bench import cpu, latency, machine, overload, report, scale, startup
 from tests.bench.settings import Settings
 from tests.harness.programs import program
 
-SCENARIOS = {"cpu": cpu}
+SCENARIOS = {"cpu": cpu, "scale": scale, "overload": overload, "latency": latency, "startup": startup}
 
 
 def main():

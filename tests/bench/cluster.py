@@ -17,10 +17,10 @@ class PinnedInstallation(Installation):
         args = [f"--kubeconfig={self.kubeconfig}", *args]
         return self._cleanup.enter_context(Ours(self.control_plane.directory, *args, port=port, ready=ready))
 
-    def restart(self):
+    def restart(self, *args):
         """Returns once the controllers run, since they take memory too."""
         self.webhook.stop()
-        self.start()
+        self.start(*args)
         eventually(lambda: self.webhook.metric("leader"), 60)
 
     def create_all(self, documents):

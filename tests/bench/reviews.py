@@ -26,6 +26,9 @@ class Change(NamedTuple):
         return Change(self.env | other.env, self.mount_paths | other.mount_paths)
 
 
+NO_CHANGE = Change({}, frozenset())
+
+
 class Review(NamedTuple):
     body: bytes
     change: Change

@@ -1,0 +1,72 @@
+"""The contents of a large cluster."""
+
+import itertools
+import secrets
+
+from tests.bench import pods
+from tests.bench.configuration import annotated_account, aws_change, opted_in
+from tests.bench.reviews import NO_CHANGE, review
+from tests.harness import objects
+from tests.harness.certificates import Authority
+from tests.harness.installation import HOME
+from tests.harness.waiting import eventually
+
+ACCOUNTS_EACH = 10  # the default one, and nine with a role
+UNRELATED_EACH = 20
+EVERY_TEAM = {"owner": "team"}
+FIRST_TENTH = EVERY_TEAM | {"wave": "first"}
+_GRANTED = 10
+_REVIEWS = 200
+
+
+class Population:
+    def __init__(self, installation, namespaces):
+        self._installation = installation
+        self.namespaces = [f"team-{index}" for index in range(namespaces)]
+        self.first_tenth, self._granted = self.namespaces[: namespaces // 10], self.namespaces[-_GRANTED:]
+
+    def create(self):
+        self._installation.create_all(
+            opted_in(name, **(FIRST_TENTH if name in self.first_tenth else EVERY_TEAM)) for name in self.namespaces
+        )
+        self._installation.create_all(
+            annotated_account(f"app-{index}", namespace, f"{namespace}-app-{index}")
+            for namespace in self.namespaces
+            for index in range(ACCOUNTS_EACH - 1)
+        )
+        for namespace in self._granted:
+            self._use_a_secret(namespace)
+        eventually(self._is_complete, 120)
+
+    def create_unrelated(self):
+        """Half in the namespaces where the webhook may read Secrets, and half all over the cluster."""
+        homes = [[HOME, *self._granted], self.namespaces]
+        self._installation.create_all(
+            make(f"unrelated-{index}", homes[index % 2][index // 2 % len(homes[index % 2])], _kilobyte())
+            for index in range(len(self.namespaces) * UNRELATED_EACH // 2)
+            for make in (objects.secret, objects.config_map)
+        )
+
+    def reviews(self, also=NO_CHANGE):
+        """Of 11 KB pods, from two ServiceAccounts in each namespace of the first tenth."""
+        senders = itertools.cycle(itertools.product(self.first_tenth, ("app-0", "app-1")))
+        return [
+            review(pods.pod(pods.MEDIUM, number, namespace, account), aws_change(f"{namespace}-{account}") | also)
+            for number, (namespace, account) in enumerate(itertools.islice(senders, _REVIEWS))
+        ]
+
+    def _use_a_secret(self, namespace):
+        """So that the webhook has a reason to watch Secrets and ConfigMaps there."""
+        self._installation.grant(namespace)
+        self._installation.api.create(objects.secret("partner", namespace, {"ca.crt": Authority("partner").pem}))
+        sources = [{"secret": {"name": "partner", "key": "ca.crt"}}]
+        self._installation.apply(objects.resource("CABundle", "partner", namespace, usage="Mount", sources=sources))
+
+    def _is_complete(self):
+        """The controller manager adds two objects to each namespace, and must be done before anything is timed."""
+        api, last = self._installation.api, self.namespaces[-1]
+        return api.find("ServiceAccount", "default", last) and api.find("ConfigMap", "kube-root-ca.crt", last)
+
+
+def _kilobyte():
+    return {"value": secrets.token_hex(512)}

@@ -1,0 +1,61 @@
+"""Admission while nothing happens, and while every cache is listed again."""
+
+import time
+
+from tests.bench.audit_log import AuditLog
+from tests.bench.machine import forget_peak, peak_mib
+from tests.bench.relay import Relay
+from tests.bench.report import Figure
+from tests.bench.traffic import RATE, steady_traffic
+from tests.harness.installation import HOME, NAME
+from tests.harness.kubeconfig import write_kubeconfig
+from tests.harness.waiting import eventually
+
+MOST_MIB = 130
+MOST_SLOWDOWN = 3
+
+
+def measure(settings, installation, population):
+    control_plane, quiet, relists, calls = installation.control_plane, [], [], []
+    with Relay(control_plane.port) as relay:
+        installation.restart(f"--kubeconfig={_kubeconfig_through(relay, control_plane)}")
+        forget_peak(installation.webhook)
+        with steady_traffic(installation.port, population.reviews()) as samples:
+            for _ in range(settings.pick(full=5, quick=2)):
+                log = AuditLog(control_plane)
+                quiet.append(quiet_window(settings))
+                calls += log.calls()
+                relists.append(_relist(relay, control_plane))
+        peak = peak_mib(installation.webhook)
+        installation.webhook.stop()
+    calm, busy = samples.during(*quiet), samples.during(*relists)
+    # The Lease and the watches are renewed by the clock, with or without admissions.
+    caused = [call for call in calls if call.resource != "leases" and call.verb != "watch"]
+    yield Figure("API calls per cached admission", len(caused) / len(calm), "", 0, f"{len(caused)} in {len(calm):,}")
+    yield Figure(f"p99 at {RATE} a second, quiet", calm.p99_ms, "ms", note=calm.summary)
+    yield Figure("p99 during a relist", busy.p99_ms, "ms", note=busy.summary)
+    yield Figure("p99 during a relist / quiet", busy.p99_ms / calm.p99_ms, "x", MOST_SLOWDOWN)
+    yield Figure("time of a relist", sum(end - start for start, end in relists) / len(relists), "s")
+    yield Figure("peak memory, serving and relisting", peak, "MiB", MOST_MIB)
+
+
+def quiet_window(settings):
+    start = time.time()
+    time.sleep(settings.pick(full=2, quick=1))
+    return start, time.time()
+
+
+def _relist(relay, control_plane):
+    """From the first page of ServiceAccounts to the watch that follows the last. The pause before it is left out."""
+    log = AuditLog(control_plane)
+    relay.cut()
+    watched = eventually(lambda: log.times("watch", "serviceaccounts"), 120)
+    listed = log.times("list", "serviceaccounts")
+    assert listed, "The webhook resumed its watch without listing, so there is no relist to measure."
+    time.sleep(1)  # for the smaller caches, whose pause may have been longer
+    return min(listed), watched[0]
+
+
+def _kubeconfig_through(relay, control_plane):
+    path, token = control_plane.directory / "relayed.kubeconfig", control_plane.api.token(HOME, NAME)
+    return write_kubeconfig(path, f"https://127.0.0.1:{relay.port}", control_plane.authority.pem, token, HOME)
