@@ -9,7 +9,7 @@ import pytest
 from tests.harness import objects
 from tests.harness.api import ApiError
 from tests.harness.certificates import Authority
-from tests.harness.installation import INJECT
+from tests.harness.installation import INJECT, KINDS
 from tests.harness.objects import pod, resource
 from tests.harness.waiting import eventually
 
@@ -92,7 +92,7 @@ def test_each_kind_of_finding_is_grouped_by_workload(cluster, shop):
         "Deployment/early": {"old-bundle": 2},
         "Deployment/unlucky": {"missed": 2},
         "Pod/changing": {"outdated": 1},
-        "Pod/going": {"refused": 1},
+        "Pod/going": {"would-fail": 1},
     }
     assert audit(cluster, "-n", shop) == expected
     assert expected.items() <= audit(cluster, "-A").items()
@@ -157,12 +157,44 @@ def test_restart_leaves_a_workload_whose_new_pods_would_fail(cluster, shop):
     assert cluster.api.get("Deployment", "web", shop)["metadata"]["generation"] == 1
 
 
+def test_restart_leaves_a_workload_that_it_would_take_down(cluster, shop):
+    for name in ("plain", "recreate"):
+        deploy(cluster, shop, name)
+    cluster.api.patch(
+        "Deployment", "recreate", shop, {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}
+    )
+    new_ca(cluster, shop)
+
+    def restart():
+        said = cluster.cli("audit", "-n", shop, "--restart", "--yes").stderr
+        assert "Restarting" not in said
+        return said
+
+    with cluster.down():
+        said = restart()
+    assert "recreate: its Recreate strategy would stop all its pods" in said
+    assert "plain: a dry run of its pod came back no better (missed)" in said
+    cluster.apply(resource("Identity", "client", shop, podSelector={}, certificate={"secret": {"name": "absent"}}))
+    assert 'plain: its new pods would wait for Secret "absent"' in restart()
+
+
+def test_a_mistyped_namespace_is_an_error(cluster):
+    result = cluster.cli("audit", "-n", "shopp")
+    assert (result.returncode, result.stderr) == (1, 'error: Namespace "shopp" does not exist.\n')
+
+
 def test_it_takes_the_cloud_flags_from_the_installation(cluster, shop):
     role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/app"}
     cluster.api.create(objects.service_account("app", shop, role))
     cluster.api.create(pod("web", shop, serviceAccountName="app"))
     assert audit(cluster, "-n", shop) == {"Pod/web": {"outdated": 1}}
     assert audit(cluster, "-n", shop, "--cloud-annotations=aws") == {}
+
+    read = ["--verb=get,list", "--resource=pods,namespaces,serviceaccounts," + ",".join(KINDS)]
+    cluster.kubectl("create", "clusterrole", shop, *read)
+    cluster.kubectl("create", "clusterrolebinding", shop, f"--clusterrole={shop}", "--user=auditor")
+    auditor = cluster.cli("audit", "-n", shop, "--kubeconfig", cluster.control_plane.user_kubeconfig("auditor"))
+    assert (auditor.stdout, "1 pod not checked: you may not read the webhook's" in auditor.stderr) == ("", True)
 
     def set_flag(operation):
         patch = [

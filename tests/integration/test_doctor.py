@@ -10,7 +10,7 @@ import pytest
 from tests.harness.certificates import Authority
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import HOME, INJECT, NAME, Installation
-from tests.harness.objects import resource, secret
+from tests.harness.objects import deployment, resource, secret
 from tests.harness.waiting import eventually
 from tests.harness.webhook import cli
 from webhook.pki.serving import issue
@@ -86,6 +86,13 @@ def test_a_missing_registration(cluster):
         said = eventually(lambda: "dry-run" in (found := diagnose(cluster)) and found)
     assert "It is missing" in said["registration"]
     assert "admitted without the webhook's patch" in said["dry-run"]
+
+
+def test_a_registration_that_has_lost_routes(cluster):
+    with changed(cluster, REGISTRATION, lambda registration: registration | {"webhooks": registration["webhooks"][:1]}):
+        said = diagnose(cluster)["registration"]
+    assert "namespaces labelled best-effort" in said
+    assert "ephemeral containers" in said
 
 
 def test_a_registration_that_can_block_our_own_pods(cluster):
@@ -182,6 +189,35 @@ def test_what_is_wrong_with_an_identitys_secret(cluster, data, check, words):
     assert words in said[check]
 
 
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        (lambda: (pair := CA.issue("a", rsa=True, days=90)).key_pem + pair.certificate_pem, None),
+        (lambda: CA.issue("a", rsa=True).certificate_pem + CA.issue("b", rsa=True).key_pem, "does not match the key"),
+        (lambda: (pair := CA.issue("a", days=90)).certificate_pem + pair.key_pem, "not RSA"),
+        (lambda: "words", "neither PEM nor PKCS#12"),
+    ],
+)
+def test_what_is_wrong_with_an_azure_certificate(cluster, file, words):
+    namespace, guid = cluster.namespace(), "00000000-0000-0000-0000-000000000001"
+    cluster.api.create(secret("app", namespace, {"AZURE_CLIENT_CERTIFICATE": file()}))
+    azure = {"type": "ClientCertificate", "clientID": guid, "tenantID": guid, "secret": {"name": "app"}}
+    cluster.apply(resource("Identity", "app", namespace, azure=azure))
+    said = diagnose(cluster)
+    assert (words in said["certificates"]) if words else (said == {})
+
+
+def test_a_host_path_that_a_workload_asks_for(cluster):
+    namespace = cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "baseline"})
+    cluster.apply(resource("ClusterCABundle", "node", usage="Trust", hostPath={"path": "/etc/ssl"}))
+    assert diagnose(cluster) == {}
+    cluster.api.create(
+        deployment("web", namespace, replicas=0, annotations={"identity-webhook.io/ca-bundles": "cluster/node"})
+    )
+    assert f"Deployment {namespace}/web: ClusterCABundle" in diagnose(cluster)["pod-security"]
+    cluster.api.delete("Deployment", "web", namespace)
+
+
 def test_a_ca_that_is_about_to_expire(cluster):
     cluster.apply(resource("ClusterCABundle", "corp", usage="Trust", sources=[{"inline": Authority("a", days=3).pem}]))
     assert "One of its certificates expires on" in diagnose(cluster)["expiry"]
@@ -190,7 +226,7 @@ def test_a_ca_that_is_about_to_expire(cluster):
 def test_a_host_path_against_pod_security(cluster):
     namespace = cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "baseline"})
     cluster.apply(resource("ClusterCABundle", "node", podSelector={}, usage="Trust", hostPath={"path": "/etc/ssl"}))
-    assert f'Pod Security forbids in "{namespace}"' in diagnose(cluster)["pod-security"]
+    assert f'Pod Security forbids in "{namespace}"' in diagnose(cluster, "-n", namespace)["pod-security"]
 
 
 @pytest.mark.parametrize(
@@ -208,6 +244,23 @@ def test_a_mistyped_opt_in(cluster, metadata):
     cluster.kubectl("label", "--overwrite", "namespace", namespace, f"{INJECT}=enabled")
     assert list(said) == ["opt-in"]
     assert f"Namespace {namespace}: Its pods get nothing" in said["opt-in"]
+
+
+def test_the_fix_for_a_label_keeps_its_meaning_and_other_labels_are_no_finding(cluster):
+    namespace = cluster.namespace("best-efort", {"identity-webhook.io/managed": "x"})
+    (finding,) = json.loads(cluster.cli("doctor", "-o", "json").stdout)["findings"]
+    assert finding["command"].endswith(f"{INJECT}=best-effort")
+    cluster.kubectl("label", "namespace", namespace, f"{INJECT}-")
+    assert diagnose(cluster) == {}
+
+
+def test_a_tenant_can_check_its_own_namespace(cluster):
+    namespace = cluster.namespace()
+    cluster.kubectl("create", "rolebinding", "tenant", "-n", namespace, "--clusterrole=admin", "--user=tenant")
+    cluster.apply(resource("Identity", "client", namespace, certificate={"secret": {"name": "absent"}}))
+    result = cli("doctor", "-n", namespace, "--kubeconfig", cluster.control_plane.user_kubeconfig("tenant"))
+    assert 'Secret "absent"' in result.stdout
+    assert "Found 1 problem, but could not make" in result.stderr
 
 
 def test_what_the_caller_may_not_check_is_said(cluster):

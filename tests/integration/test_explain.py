@@ -121,10 +121,12 @@ def test_on_a_terminal_it_fits_and_obeys_no_color(cluster, shop):
 
 def test_a_tenant_gets_an_answer_with_its_own_credentials(cluster, shop):
     cluster.kubectl("create", "rolebinding", "tenant", "-n", shop, "--clusterrole=view", "--user=tenant")
-    cluster.api.create(pod("web", shop))
+    cluster.api.create(pod("web", shop, annotations={"identity-webhook.io/identities": "cluster/wide"}))
     kubeconfig = cluster.control_plane.user_kubeconfig("tenant")
     result = cli("explain", "web", "-n", shop, "--kubeconfig", kubeconfig, check=True)
     assert "Identity/client" in result.stdout
+    assert re.search("unknown, as you may not list .* It got ClusterIdentity/wide", result.stdout)
+    assert "  - " not in result.stdout
     assert "platform" not in result.stdout
     assert "may not list ClusterCABundles" in result.stderr
 
@@ -135,3 +137,17 @@ def test_a_tenant_gets_an_answer_with_its_own_credentials(cluster, shop):
 def test_what_cannot_be_explained(cluster, args, status):
     result = cluster.cli("explain", *args)
     assert (result.returncode, result.stdout) == (status, "")
+
+
+def test_kubectls_other_ways_of_saying_it(cluster, shop):
+    cluster.api.create(objects.deployment("web", shop, replicas=0))
+    usual = cluster.cli("explain", "deploy/web", "-n", shop, check=True).stdout
+    assert cluster.cli("-n", shop, "explain", "deployments.apps", "web").stdout == usual
+
+
+def test_a_manifests_own_resources_count(cluster, shop):
+    asking = pod("web", annotations={"identity-webhook.io/identities": "new"})
+    result = explain(
+        cluster, shop, "-f", "-", input=json.dumps(asking) + json.dumps(resource("Identity", "new", **TOKEN))
+    )
+    assert whys(result["containers"]["app"])["Identity/new"] == (True, "named by annotation")

@@ -14,6 +14,7 @@ from webhook.resources import names
 from webhook.resources.text import InputError
 
 COMMANDS = ("serve", "inject", "bundle", "explain", "audit", "doctor")
+_KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 def main() -> None:
@@ -25,13 +26,22 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
+    arguments = _command_first(sys.argv[1:])
     # Only the command that will run is imported, so that `inject` does not wait for the server's libraries.
-    for name in [word for word in sys.argv[1:2] if word in COMMANDS] or COMMANDS:
+    for name in [word for word in arguments[:1] if word in COMMANDS] or COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     try:
-        app(prog_name=names.PRODUCT)
+        app(arguments, prog_name=names.PRODUCT)
     except Exception as problem:
         _fail(problem)
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """kubectl takes `-n shop audit` as well as `audit -n shop`."""
+    position = 0
+    while position < len(arguments) and (flag := arguments[position].partition("="))[0] in _KUBECTL_FLAGS:
+        position += 1 if flag[1] else 2
+    return [*arguments[position : position + 1], *arguments[:position], *arguments[position + 1 :]]
 
 
 def _show_version(is_asked: bool) -> None:

@@ -9,7 +9,7 @@ from webhook.inject.pod import Pod
 from webhook.resources import names
 from webhook.resources.status import BundleStatus
 
-DriftKind = Literal["missed", "outdated", "old-bundle", "refused"]
+DriftKind = Literal["missed", "outdated", "old-bundle", "would-fail"]
 
 
 class Drift(NamedTuple):

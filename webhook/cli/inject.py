@@ -9,13 +9,12 @@ import typer
 from webhook.cli import options
 from webhook.cli.manifest import Workload, find_workloads, patched
 from webhook.cli.output import warn, write, write_json
+from webhook.cli.references import mounted_by_pods
 from webhook.cli.sources import Source, open_source, read_manifest
 from webhook.inject.refusal import Refusal
 from webhook.resources import names
-from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import Json
 from webhook.resources.documents import dump_documents
-from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import Resource
 from webhook.resources.text import InputError, quote
 from webhook.resources.workloads import metadata_field
@@ -94,13 +93,9 @@ async def _inject(workload: Workload, source: Source, standalone: bool) -> list[
         metadata = template["metadata"] = template.get("metadata") or {}
         metadata["labels"] = (metadata.get("labels") or {}) | {names.INJECT: names.DISABLED}
 
-    applied = decision.resources
-    merged = [each for each in applied if isinstance(each.spec, BundleSpec) and each.spec.sources]
-    copied = [
-        each
-        for each in applied
-        if isinstance(each.spec, IdentitySpec) and each.spec.needed_secret and not each.key.namespace
-    ]
+    needs = {each: needed for each in decision.resources if (needed := mounted_by_pods(each))}
+    merged = [each for each, (kind, _) in needs.items() if kind == "ConfigMap"]
+    copied = [each for each, (kind, _) in needs.items() if kind == "Secret" and not each.key.namespace]
     namespace = source.state.namespaces.get(workload.namespace)
     if standalone or (namespace and not namespace.opted_in):
         for resource in copied if standalone else copied + merged:

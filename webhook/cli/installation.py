@@ -18,6 +18,8 @@ from webhook.resources import names
 from webhook.resources.core import Json
 from webhook.resources.selector import Selector
 
+_BY_NAME = "kubernetes.io/metadata.name", "NotIn"
+
 
 class ServiceReference(Struct, frozen=True):
     namespace: str
@@ -37,7 +39,7 @@ class ClientConfig(Struct, rename="camel"):
 
 
 class _Rule(Struct):
-    operations: list[str] = []
+    resources: list[str] = []
 
 
 class Webhook(Struct, rename="camel"):
@@ -47,9 +49,12 @@ class Webhook(Struct, rename="camel"):
     namespace_selector: Selector = msgspec.field(default_factory=Selector)
     rules: list[_Rule] = []
 
-    @property
-    def sees_new_pods(self) -> bool:
-        return any("CREATE" in rule.operations for rule in self.rules)
+    def sees(self, resource: str) -> bool:
+        return any(resource in rule.resources for rule in self.rules)
+
+    def excludes(self, namespace: str) -> bool:
+        requirements = self.namespace_selector.match_expressions
+        return any((each.key, each.operator) == _BY_NAME and namespace in each.values for each in requirements)
 
 
 class _Registration(Struct):
@@ -61,10 +66,11 @@ class Installation:
     webhooks: list[Webhook] | None  # None: the caller may not read them
     home: str
     deployment: Json | None
+    may_read_deployment: bool
 
     @classmethod
     async def read(cls, client: Client) -> "Installation":
-        webhooks, deployment = None, None
+        webhooks, deployment, may_read_deployment = None, None, False
         with _unless_forbidden():
             registration = await client.find(apis.REGISTRATIONS.path(name=names.PRODUCT), _Registration)
             webhooks = registration.webhooks if registration else []
@@ -72,7 +78,8 @@ class Installation:
         home = next((service.namespace for service in services if service), names.PRODUCT)
         with _unless_forbidden():
             deployment = await client.find(apis.WORKLOADS["Deployment"].path(home, names.PRODUCT), Json)
-        return cls(webhooks, home, deployment)
+            may_read_deployment = True
+        return cls(webhooks, home, deployment, may_read_deployment)
 
     @property
     def clouds(self) -> CloudAnnotations:

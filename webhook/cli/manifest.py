@@ -10,10 +10,13 @@ from webhook.cli.output import warn
 from webhook.cli.sources import Source
 from webhook.inject.patch.operations import Operation
 from webhook.inject.pod import Pod
-from webhook.resources.core import Json
+from webhook.resources import names
+from webhook.resources.core import Json, Namespace, ServiceAccount
 from webhook.resources.text import InputError
-from webhook.resources.workloads import metadata_field, near_miss, objects_in, pod_template, title
-from webhook.state.files import adopt_context, convert
+from webhook.resources.workloads import group_and_kind, metadata_field, near_miss, objects_in, pod_template, title
+from webhook.state.files import FileState, convert
+
+_CONTEXT = ("", "Namespace"), ("", "ServiceAccount")
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,21 @@ class Workload:
     def of(cls, document: Json, default_namespace: str) -> "Workload | None":
         if (template := pod_template(document)) is None:
             return None
+        _blank_nulls(template)
         return cls(
             document, template, convert(template, Pod), metadata_field(document, "namespace") or default_namespace
         )
+
+    @property
+    def is_owned(self) -> bool:
+        return bool(metadata_field(self.document, "ownerReferences"))
 
     def __str__(self) -> str:
         return title(self.document)
 
 
 async def find_workloads(documents: list[Json], name: str, source: Source) -> list[Workload]:
-    """The manifest's own Namespaces and ServiceAccounts count, since they will exist by the time that its pods do."""
+    """The manifest's own Namespaces, ServiceAccounts and resources count: they will exist when its pods do."""
     workloads: list[Workload] = []
     problems = []
     for document in objects_in(documents):
@@ -47,7 +55,6 @@ async def find_workloads(documents: list[Json], name: str, source: Source) -> li
                 raise InputError("apiVersion and kind are required.")
             if meant := near_miss(document):
                 warn(f"{name}: {title(document)} is left alone. Did you mean a {meant}?")
-            adopt_context(source.state, document, source.namespace)
             workloads += filter(None, [Workload.of(document, source.namespace)])
         except InputError as error:
             problems.append(f"{name}: {title(document)}: {error}")
@@ -55,7 +62,41 @@ async def find_workloads(documents: list[Json], name: str, source: Source) -> li
         raise InputError("\n".join(problems))
     for workload in workloads:
         await source.prepare(workload.namespace)
+    await _adopt(documents, name, source, {workload.namespace for workload in workloads})
     return workloads
+
+
+async def _adopt(documents: list[Json], name: str, source: Source, namespaces: set[str]) -> None:
+    """Over what is known already, as `kubectl apply` would."""
+    state, declared = source.state, FileState(source.state.home, source.namespace)
+    wanted = [
+        each
+        for each in objects_in(documents)
+        if group_and_kind(each) in _CONTEXT or group_and_kind(each)[0] == names.GROUP
+    ]
+    for problem in declared.add(wanted, name):
+        warn(problem)
+    for namespace in namespaces & declared.namespaces.keys():
+        known = await state.read_namespace(namespace)
+        labels = {**(known.labels if known else {}), **declared.namespaces[namespace].labels}
+        state.namespaces[namespace] = Namespace(namespace, labels)
+    for key, account in declared.accounts.items():
+        stored = await state.read_account(*key) if key[0] in namespaces else None
+        state.accounts[key] = ServiceAccount(
+            account.name, {**(stored.annotations if stored else {}), **account.annotations}
+        )
+    for resource in declared.catalog:
+        same = state.catalog.get(resource.key)
+        if same is None or same.spec != resource.spec:  # an equal one has a status too
+            state.catalog.put(resource)
+
+
+def _blank_nulls(template: Json) -> None:
+    """The API server stores a null label or annotation as an empty one."""
+    metadata = template.get("metadata")
+    for entries in map(metadata.get, ("labels", "annotations")) if isinstance(metadata, dict) else ():
+        if isinstance(entries, dict):
+            entries.update({key: "" for key, value in entries.items() if value is None})
 
 
 def patched(template: Json, operations: Sequence[Operation]) -> Json:

@@ -1,7 +1,7 @@
 """Whether the API server would call the webhook for a pod."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -13,42 +13,79 @@ from webhook.resources.text import closest, quote
 if TYPE_CHECKING:
     from webhook.cli.installation import Webhook
 
+Mode = Literal["enabled", "best-effort", "off"]
+
+_MEANT = {
+    **{value: value for value in (names.ENABLED, names.BEST_EFFORT, names.DISABLED)},
+    **dict.fromkeys(("true", "yes", "on"), names.ENABLED),
+    **dict.fromkeys(("false", "no", "off"), names.DISABLED),
+}
+
 
 class OptIn(Struct):
-    mode: Literal["enabled", "best-effort", "off"]
+    mode: Mode
     why: str
 
 
 def opt_in(namespace: Namespace, pod: Pod | None, webhooks: "Sequence[Webhook] | None") -> OptIn:
-    """The registration's own selectors decide, where the caller may read them."""
-    label = f"{names.INJECT}={namespace.labels.get(names.INJECT)}"
+    """The registration's own selectors have the last word, where the caller may read them."""
+    intended = intended_opt_in(namespace, pod, webhooks)
+    if intended.mode == "off" or webhooks is None:
+        return intended
+    if mode := registered_mode(namespace, webhooks):
+        return OptIn(mode, intended.why)
+    return OptIn("off", f"{intended.why}, but no webhook is registered for that. Run: identity-webhook doctor")
+
+
+def intended_opt_in(namespace: Namespace, pod: Pod | None, webhooks: "Sequence[Webhook] | None") -> OptIn:
+    """What the labels and exclusions ask for, whether or not the registration is whole."""
     if not namespace.opted_in:
-        return OptIn("off", label_mistake(namespace) or f"the namespace lacks the label {names.INJECT}")
+        slip = label_slip(namespace.labels)
+        return OptIn("off", f"the namespace's {slip.what}" if slip else f"the namespace lacks the label {names.INJECT}")
+    if any(webhook.excludes(namespace.name) for webhook in webhooks or () if webhook.failure_policy != "Fail"):
+        return OptIn("off", "the namespace is the webhook's own, or one of excludeNamespaces")
     if pod and pod.labels.get(names.INJECT) == names.DISABLED:
         return OptIn("off", f"the pod is labelled {names.INJECT}={names.DISABLED}")
     if pod and pod.is_mirror:
         return OptIn("off", "mirror pods are left alone")
-    if webhooks is None:
-        is_strict = namespace.labels[names.INJECT] == names.ENABLED and namespace.name != "kube-system"
-    elif called := [
-        each for each in webhooks if each.sees_new_pods and each.namespace_selector.matches(namespace.labels)
-    ]:
-        is_strict = called[0].failure_policy == "Fail"
-    else:
-        cause = "leaves it out, as our own or one of excludeNamespaces" if webhooks else "is missing"
-        return OptIn("off", f"the namespace is labelled {label}, but the registration {cause}")
-    return OptIn("enabled" if is_strict else "best-effort", f"the namespace is labelled {label}")
+    value = namespace.labels[names.INJECT]
+    is_strict = value == names.ENABLED and namespace.name != "kube-system"
+    return OptIn("enabled" if is_strict else "best-effort", f"the namespace has {names.INJECT}={value}")
 
 
-def label_mistake(namespace: Namespace) -> str | None:
-    value = namespace.labels.get(names.INJECT)
+def registered_mode(namespace: Namespace, webhooks: "Sequence[Webhook]") -> Mode | None:
+    called = [each for each in webhooks if each.sees("pods") and each.namespace_selector.matches(namespace.labels)]
+    if not called:
+        return None
+    return "enabled" if any(each.failure_policy == "Fail" for each in called) else "best-effort"
+
+
+class Slip(NamedTuple):
+    what: str
+    meant: str  # the label's value
+
+
+def label_slip(labels: Mapping[str, str]) -> Slip | None:
+    value = labels.get(names.INJECT)
     if value is None:
-        key = next((key for key in namespace.labels if looks_like_opt_in(key)), None)
-        return key and f"the namespace's label {quote(key)} should be {names.INJECT}"
-    if value not in (names.ENABLED, names.BEST_EFFORT, names.DISABLED):
-        return f"the namespace's label {names.INJECT} is {quote(value)}, but must be enabled or best-effort"
+        key, meant = attempted_opt_in(labels) or ("", "")
+        return Slip(f"label {quote(key)} should be {names.INJECT}", meant) if key else None
+    if value in (names.ENABLED, names.BEST_EFFORT, names.DISABLED):
+        return None
+    # With nothing to go by, the value that cannot block a pod.
+    what = f"label {names.INJECT} is {quote(value)}, but must be enabled or best-effort"
+    return Slip(what, _meant(value) or names.BEST_EFFORT)
+
+
+def attempted_opt_in(entries: Mapping[str, str]) -> tuple[str, str] | None:
+    """A key like ours with a value like ours, and the value that was meant."""
+    for key, value in entries.items():
+        is_alike = key in (names.PRODUCT, names.GROUP) or closest(key, [names.INJECT], cutoff=0.8)
+        if is_alike and (meant := _meant(value)) and meant != names.DISABLED:
+            return key, meant
     return None
 
 
-def looks_like_opt_in(key: str) -> bool:
-    return key in (names.PRODUCT, names.GROUP) or closest(key, [names.INJECT], cutoff=0.8) is not None
+def _meant(value: str) -> str | None:
+    match = closest(value, _MEANT, cutoff=0.75)
+    return _MEANT[match] if match else None

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,6 +8,8 @@ import typer
 
 from webhook.inject.annotated.common import CLOUDS, CloudAnnotations
 from webhook.resources.clouds import AzureCloud
+
+log = logging.getLogger(__name__)
 
 Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="The kubeconfig. Default: as for kubectl.")]
 Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")]
@@ -35,6 +38,8 @@ def cloud_settings(
 ) -> CloudAnnotations | None:
     """None without --cloud-annotations, so that a command can ask the installation instead."""
     if clouds is None:
+        if aws_region or aws_regional or azure_tenant or azure_cloud != "Public":
+            log.warning("The --aws-* and --azure-* flags have no effect without --cloud-annotations.")
         return None
     listed = frozenset(clouds.lower().replace(",", " ").split())
     if unknown := listed.difference(CLOUDS):

@@ -19,7 +19,7 @@ def text(value: object, style: str = "") -> Text:
 
 def columns(*rows: tuple[Text, ...], indent: int = 0) -> RenderableType:
     """Aligned cells, of which the last wraps."""
-    grid = Table.grid(padding=(0, 1))
+    grid = Table.grid(padding=(0, 2))
     for _ in rows[0][:-1] if rows else ():
         grid.add_column(overflow="fold", max_width=40)
     grid.add_column(overflow="fold")
@@ -28,10 +28,13 @@ def columns(*rows: tuple[Text, ...], indent: int = 0) -> RenderableType:
     return Padding(grid, (0, 0, 0, indent), expand=False)
 
 
+def width() -> int:
+    console = Console()
+    return console.width if console.is_terminal or "COLUMNS" in os.environ else _PIPE_WIDTH
+
+
 def show(*parts: RenderableType) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal and "COLUMNS" not in os.environ:
-        console.width = _PIPE_WIDTH
+    console = Console(highlight=False, width=width())
     with console.capture() as captured:
         for part in parts:
             console.print(part)

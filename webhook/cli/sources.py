@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from webhook.admission import Admission
 from webhook.inject.annotated import CloudAnnotations
+from webhook.inject.pod import Pod
 from webhook.resources import names
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import Json
@@ -27,6 +28,11 @@ class Source:
     admission: Admission
     namespace: str  # for what names none
     webhooks: "Sequence[Webhook] | None" = None  # the registration's, if it is known
+    sees_cluster_kinds: bool = True
+
+    def cannot_judge(self, pod: Pod) -> str | None:
+        """What this pod's decision rests on that the caller cannot see."""
+        return None
 
     async def prepare(self, namespace: str) -> None:
         """Loads what decisions in this namespace need. From files, that is loaded already."""

@@ -7,10 +7,10 @@ import typer
 
 from webhook.cli import options
 from webhook.cli.audit.findings import Finding
-from webhook.cli.audit.restart import restart_and_wait
+from webhook.cli.audit.restart import restart_each
 from webhook.cli.audit.scan import Scan, scan
 from webhook.cli.cluster import open_cluster
-from webhook.cli.output import note, write_json
+from webhook.cli.output import note, warn, write_json
 from webhook.cli.screen import columns, show, text
 from webhook.resources.text import count, quote
 
@@ -41,8 +41,7 @@ def audit(
 
     async def roll(findings: list[Finding]) -> None:
         async with open_cluster(kubeconfig, context, namespace, clouds) as source:
-            for finding in findings:
-                await restart_and_wait(source, finding, timeout)
+            await restart_each(source, findings, timeout)
 
     result = asyncio.run(look())
     if output == "text" or (restart and not yes):
@@ -54,7 +53,7 @@ def audit(
             _show(result)
     if output == "json":
         write_json(result)
-    if result.findings:
+    if result.findings or result.not_checked:
         raise typer.Exit(1)
 
 
@@ -64,9 +63,11 @@ def _show(result: Scan, as_notes: bool = False) -> None:
             note(str(finding))
             continue
         rows = [
-            (text(each.kind, "red" if each.kind == "refused" else "yellow"), text(each)) for each in finding.problems
+            (text(each.kind, "red" if each.kind == "would-fail" else "yellow"), text(each)) for each in finding.problems
         ]
         show(text(finding, "bold"), columns(*rows, indent=2))
+    for why, number in result.not_checked.items():
+        warn(f"{count(number, 'pod')} not checked: {why}.")
     where = f"namespace {quote(result.namespace)}" if result.namespace else "all namespaces"
     verdict = f"{count(len(result.findings), 'workload')} to look at" if result.findings else "nothing to report"
     note(f"Checked {count(result.checked, 'opted-in pod')} in {where}: {verdict}.")

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from webhook.cli.drift import Drift, DriftKind
+from webhook.kube.apis import WORKLOADS
 from webhook.resources.text import count
 
 
@@ -22,6 +23,10 @@ class Finding(Struct, rename="camel"):
     name: str
     problems: list[Problem] = []
     cannot_restart: str | None = None
+
+    @property
+    def path(self) -> str:
+        return WORKLOADS[self.kind].path(self.namespace, self.name)
 
     def add(self, pod: str, drift: Drift) -> None:
         for problem in self.problems:

@@ -5,56 +5,40 @@ import time
 from datetime import UTC, datetime
 
 from webhook.cli.audit.findings import Finding
+from webhook.cli.audit.safety import obstacle, rehearse
 from webhook.cli.cluster import ClusterSource
-from webhook.cli.manifest import Workload
-from webhook.cli.output import note
-from webhook.inject.refusal import Refusal
-from webhook.kube import apis
+from webhook.cli.output import error, note
 from webhook.resources.core import Json
-from webhook.resources.text import InputError
 
-_ROLLING = ("Deployment", "StatefulSet", "DaemonSet")
 _POLL_SECONDS = 1
 
 
-async def obstacle(source: ClusterSource, finding: Finding) -> str | None:
-    """Why a restart would not help, or would do harm."""
-    if finding.kind == "Pod":
-        return "nothing would replace a bare pod, so re-create it yourself"
-    if finding.api_version != "apps/v1" or finding.kind not in _ROLLING:
-        return "it has no rolling restart"
-    workload = await source.client.find(_path(finding), Json)
-    if workload is None:
-        return "it no longer exists"
-    strategy = workload["spec"].get("updateStrategy", {})
-    if workload["spec"].get("paused"):
-        return "it is paused"
-    if strategy.get("type") == "OnDelete" or strategy.get("rollingUpdate", {}).get("partition"):
-        return "its update strategy leaves some pods to you"
-    template = Workload.of(workload, finding.namespace)
-    assert template
-    try:
-        await source.admission.admit(template.pod, finding.namespace)
-    except Refusal:
-        return "its new pods could not be injected, so fix that first"
-    return None
+async def restart_each(source: ClusterSource, findings: list[Finding], seconds: float) -> None:
+    """Stops at the first that does not roll out, since whatever is wrong may hit the others too."""
+    for finding in findings:
+        await source.prepare(finding.namespace)
+        # Asked again, as the last rollout may have taken minutes.
+        if why := await obstacle(source, finding) or await rehearse(source, finding):
+            note(f"Will not restart {finding}: {why}.")
+            continue
+        note(f"Restarting {finding}...")
+        if not await _restart(source, finding, seconds):
+            which = f"-n {finding.namespace} {finding.kind.lower()}/{finding.name}"
+            error(f"{finding} did not roll out in {seconds:g} s, so no other workload was restarted after it.")
+            note(f"Follow it with: kubectl rollout status {which}")
+            note(f"Go back with: kubectl rollout undo {which}")
+            return
 
 
-async def restart_and_wait(source: ClusterSource, finding: Finding, seconds: float) -> None:
-    note(f"Restarting {finding}...")
+async def _restart(source: ClusterSource, finding: Finding, seconds: float) -> bool:
     stamp = {"kubectl.kubernetes.io/restartedAt": datetime.now(UTC).isoformat(timespec="milliseconds")}
-    await source.client.patch(_path(finding), {"spec": {"template": {"metadata": {"annotations": stamp}}}})
+    await source.client.patch(finding.path, {"spec": {"template": {"metadata": {"annotations": stamp}}}})
     deadline = time.monotonic() + seconds
-    while not _is_rolled_out(await source.client.get(_path(finding), Json)):
+    while not _is_rolled_out(await source.client.get(finding.path, Json)):
         if time.monotonic() > deadline:
-            raise InputError(
-                f"{finding} did not roll out in {seconds:g} s, so no other workload was restarted after it."
-            )
+            return False
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def _path(finding: Finding) -> str:
-    return apis.WORKLOADS[finding.kind].path(finding.namespace, finding.name)
+    return True
 
 
 def _is_rolled_out(workload: Json) -> bool:

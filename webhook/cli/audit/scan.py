@@ -1,20 +1,23 @@
 """Pages through pods, and asks admission about each again."""
 
+from collections.abc import AsyncIterator
+
 from msgspec import Struct, field
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from webhook.cli.audit.findings import Finding
-from webhook.cli.audit.restart import obstacle
+from webhook.cli.audit.safety import obstacle
 from webhook.cli.cluster import ClusterSource
 from webhook.cli.drift import Drift, drift
-from webhook.cli.opt_in import opt_in
+from webhook.cli.opt_in import intended_opt_in
 from webhook.cli.output import warn
 from webhook.inject.pod import Pod, PodMetadata
 from webhook.inject.refusal import Cause, Refusal
 from webhook.kube import apis
 from webhook.kube.owners import top_owner
-from webhook.resources.core import Owner
+from webhook.resources.core import Object, Owner
+from webhook.resources.text import InputError, quote
 
 
 class _StoredMetadata(PodMetadata, rename="camel"):
@@ -32,47 +35,52 @@ class _StoredPod(Pod):
     status: _Status = field(default_factory=_Status)
 
 
-class Scan(Struct):
+class Scan(Struct, rename="camel"):
     namespace: str  # empty for all
     checked: int = 0
+    not_checked: dict[str, int] = {}  # how many pods, for each reason
     findings: list[Finding] = []
 
 
 async def scan(source: ClusterSource, namespace: str) -> Scan:
     await source.prepare(namespace)
+    if namespace and not await source.client.find(apis.NAMESPACES.path(name=namespace), Object):
+        raise InputError(f"Namespace {quote(namespace)} does not exist.")
     if source.webhooks == []:
         warn("The webhook is not registered, so no new pod is injected. Run: identity-webhook doctor")
     result, drifted = Scan(namespace), list[tuple[str, Owner, str, Drift]]()
+    async for pod in _pods(source, namespace):
+        if not await _should_have_been_served(source, pod):
+            continue
+        if why := source.cannot_judge(pod):
+            result.not_checked[why] = result.not_checked.get(why, 0) + 1
+            continue
+        result.checked += 1
+        if found := await _drift(source, pod):
+            owner = pod.controller or Owner("v1", "Pod", pod.display_name, "")
+            drifted.append((pod.metadata.namespace, owner, pod.display_name, found))
+    result.findings = await _by_workload(source, drifted)
+    return result
+
+
+async def _pods(source: ClusterSource, namespace: str) -> AsyncIterator[_StoredPod]:
     console = Console(stderr=True)
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    with bar:
+    parts = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
         task, seen = bar.add_task("Checking pods", total=None), 0
         # No field selector: with one, the server does not say how many pods remain.
         async for page in source.client.pages(apis.PODS.path(namespace), _StoredPod):
             for pod in page.items or ():
-                if await _should_have_been_served(source, pod):
-                    result.checked += 1
-                    if found := await _drift(source, pod):
-                        owner = pod.controller or Owner("v1", "Pod", pod.display_name, "")
-                        drifted.append((pod.metadata.namespace, owner, pod.display_name, found))
+                yield pod
             seen += len(page.items or ())
             bar.update(task, completed=seen, total=seen + page.metadata.remaining_item_count)
-    result.findings = await _by_workload(source, drifted)
-    return result
 
 
 async def _should_have_been_served(source: ClusterSource, pod: _StoredPod) -> bool:
     if pod.metadata.deletion_timestamp or pod.status.phase in ("Succeeded", "Failed"):
         return False
     namespace = await source.state.read_namespace(pod.metadata.namespace)
-    # Without a registration, the labels still say what people expect.
-    return namespace.opted_in and opt_in(namespace, pod, source.webhooks or None).mode != "off"
+    return namespace.opted_in and intended_opt_in(namespace, pod, source.webhooks).mode != "off"
 
 
 async def _drift(source: ClusterSource, pod: _StoredPod) -> Drift | None:
@@ -81,7 +89,7 @@ async def _drift(source: ClusterSource, pod: _StoredPod) -> Drift | None:
     except Refusal as refusal:
         if refusal.cause is Cause.UNAVAILABLE:
             raise
-        return Drift("refused", str(refusal))
+        return Drift("would-fail", str(refusal))
 
 
 async def _by_workload(source: ClusterSource, drifted: list[tuple[str, Owner, str, Drift]]) -> list[Finding]:

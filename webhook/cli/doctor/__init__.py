@@ -7,10 +7,10 @@ import typer
 
 from webhook.cli import options
 from webhook.cli.cluster import ClusterSource
-from webhook.cli.doctor import installation, namespaces, resources, serving
+from webhook.cli.doctor import installation, namespaces, pod_security, resources, serving
 from webhook.cli.doctor.report import Report
 from webhook.cli.installation import Installation
-from webhook.cli.output import note, warn, write_json
+from webhook.cli.output import note, warn, write, write_json
 from webhook.cli.screen import columns, show, text
 from webhook.kube.client import connect
 from webhook.resources.text import count
@@ -52,19 +52,20 @@ async def _examine(source: ClusterSource, namespace: str) -> Report:
     await report.run("opt-in", namespaces.check_labels(source, namespace))
     if has_definitions:
         await report.run("resources", resources.check_resources(source, namespace))
+        await report.run("pod-security", pod_security.check_host_paths(source))
         await report.run("dry-run", namespaces.check_dry_run(source, namespace))
     return report
 
 
 def _show(report: Report) -> None:
     for finding in report.findings:
-        heading = columns((text(f"✗ {finding.check}", "bold red"), text(finding.subject, "bold")))
+        show(columns((text(f"✗ {finding.check}", "bold red"), text(finding.subject, "bold"))))
         show(
-            heading,
             columns((text(finding.problem),), indent=2),
-            columns((text("Fix:", "green"), text(finding.fix)), indent=2),
-            "",
+            columns((text("Fix:", "green") + text(f" {finding.fix}"),), indent=2),
         )
+        write(f"    {finding.command}\n\n" if finding.command else "\n")  # never wrapped, so that it can be pasted
     for skipped in report.skipped:
         warn(f"Not checked ({skipped.check}): {skipped.why}")
-    note(f"Found {count(len(report.findings), 'problem')}." if report.findings else "Found no problem.")
+    found = count(len(report.findings), "problem") if report.findings else "no problem"
+    note(f"Found {found}" + (f", but could not make {count(len(report.skipped), 'check')}." if report.skipped else "."))

@@ -1,9 +1,11 @@
 """Checks of the opt-in label, and of the whole path that it switches on."""
 
+from collections.abc import Sequence
+
 from webhook.cli.cluster import ClusterSource
 from webhook.cli.doctor.installation import read_logs
 from webhook.cli.doctor.report import Finding, Results, Skipped
-from webhook.cli.opt_in import label_mistake, looks_like_opt_in, opt_in
+from webhook.cli.opt_in import Slip, attempted_opt_in, intended_opt_in, label_slip
 from webhook.inject.patch.record import Record
 from webhook.kube import apis
 from webhook.kube.errors import ApiError
@@ -13,47 +15,58 @@ from webhook.resources.text import quote
 
 # The webhook replaces or removes a stale record, so this shows that its patch arrived even where nothing applies.
 _STALE_RECORD = Record({"doctor": ""}).encode()
+_NAMESPACES_TRIED = 5
 
 
 async def check_labels(source: ClusterSource, only: str) -> Results:
     for metadata in await _namespaces(source, only):
-        namespace = Namespace.of(metadata)
-        mistake = label_mistake(namespace)
-        if (
-            not mistake
-            and names.INJECT not in namespace.labels
-            and any(map(looks_like_opt_in, metadata.annotations or {}))
-        ):
-            mistake = f"{names.INJECT} is an annotation here, but must be a label"
-        if mistake:
-            fix = f"kubectl label --overwrite namespace {namespace.name} {names.INJECT}={names.ENABLED}"
-            yield Finding("opt-in", f"Namespace {namespace.name}", f"Its pods get nothing: {mistake}.", fix)
+        if slip := _slip(metadata):
+            command = f"kubectl label --overwrite ns {metadata.name} {names.INJECT}={slip.meant}"
+            problem = f"Its pods get nothing: its {slip.what}."
+            yield Finding("opt-in", f"Namespace {metadata.name}", problem, "Set the label.", command)
+
+
+def _slip(metadata: Metadata) -> Slip | None:
+    labels = metadata.labels or {}
+    if names.INJECT not in labels and (attempt := attempted_opt_in(metadata.annotations or {})):
+        return Slip(f"annotation {quote(attempt[0])} should be a label", attempt[1])
+    return label_slip(labels)
 
 
 async def check_dry_run(source: ClusterSource, only: str) -> Results:
     """One pod for each route."""
-    namespaces = [Namespace.of(metadata) for metadata in reversed(await _namespaces(source, only))]
-    by_mode = {
-        opt_in(each, None, source.webhooks or None).mode: each.name for each in namespaces if not each.terminating
-    }
-    by_mode.pop("off", None)
+    by_mode: dict[str, list[str]] = {}
+    for namespace in map(Namespace.of, await _namespaces(source, only)):
+        mode = intended_opt_in(namespace, None, source.webhooks).mode
+        if mode != "off" and not namespace.terminating:
+            by_mode.setdefault(mode, []).append(namespace.name)
     if not by_mode:
         yield Skipped("dry-run", f"No namespace is labelled {names.INJECT}={names.ENABLED} yet.")
-    fix = (
-        f"Mend what is reported above. If that is nothing, check that the API server can reach us: {read_logs(source)}"
-    )
-    for namespace in by_mode.values():
-        subject = f"Namespace {namespace}"
+    for namespaces in by_mode.values():
+        if result := await _try_in_one_of(source, namespaces[:_NAMESPACES_TRIED]):
+            yield result
+
+
+async def _try_in_one_of(source: ClusterSource, namespaces: Sequence[str]) -> Finding | Skipped | None:
+    """Goes on to the next only if something else, such as a full quota, is in the way."""
+    skipped = None
+    for namespace in namespaces:
         try:
             pod = await source.client.create(apis.PODS.path(namespace), _probe(), Object, dryRun="All")
         except ApiError as error:
-            if f".{names.GROUP}" in str(error):  # the API server names the webhook that failed
-                yield Finding("dry-run", subject, f"A dry-run pod was refused: {error}", fix)
-            else:
-                yield Skipped("dry-run", f"Something else refused a pod in {quote(namespace)}: {error}")
+            if f'.{names.GROUP}"' in str(error):  # the API server names the webhook that failed
+                return _failure(source, namespace, f"A dry-run pod was refused: {error}")
+            skipped = Skipped("dry-run", f"Something else refused a pod in {quote(namespace)}: {error}")
             continue
         if (pod.metadata.annotations or {}).get(names.INJECTED) == _STALE_RECORD:
-            yield Finding("dry-run", subject, "A dry-run pod was admitted without the webhook's patch.", fix)
+            return _failure(source, namespace, "A dry-run pod was admitted without the webhook's patch.")
+        return None
+    return skipped
+
+
+def _failure(source: ClusterSource, namespace: str, problem: str) -> Finding:
+    fix = "Mend what is reported above. If that is nothing, see in the log whether the API server reaches us."
+    return Finding("dry-run", f"Namespace {namespace}", problem, fix, read_logs(source))
 
 
 async def _namespaces(source: ClusterSource, only: str) -> list[Metadata]:

@@ -12,6 +12,7 @@ class Finding(Struct, frozen=True):
     subject: str
     problem: str
     fix: str
+    command: str | None = None  # to paste
 
 
 class Skipped(Struct, frozen=True):

@@ -1,23 +1,16 @@
 """Checks of each bundle and identity. With the caller's credentials, they can see Secrets that the webhook cannot."""
 
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
-from typing import NamedTuple
+from collections.abc import Iterator
+from datetime import datetime
 
-from webhook.cli.cluster import ClusterSource
-from webhook.cli.doctor.certificates import describe_expiry, expiry_problem
+from webhook.cli.cluster import HIDDEN_CLUSTER_KINDS, ClusterSource
+from webhook.cli.doctor.contents import check_ca_expiry, check_contents
 from webhook.cli.doctor.report import Finding, Results, Skipped
-from webhook.inject.describe import describe
-from webhook.inject.pod import Traits
+from webhook.cli.references import named_by
 from webhook.kube.errors import ApiError
-from webhook.pki.read import read_certificates
-from webhook.pki.serving import KeyPair
-from webhook.resources.bundle import BundleSpec
-from webhook.resources.core import DataKind, DataObject
-from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BrokenSpec, Resource
 from webhook.resources.status import REMEDIES, BundleStatus, Reason
-from webhook.resources.text import InputError, quote, some
+from webhook.resources.text import quote, some
 
 _FIXES = {
     **REMEDIES,
@@ -30,19 +23,15 @@ _FIXES = {
 }
 
 
-class _Reference(NamedTuple):
-    kind: DataKind
-    name: str
-    keys: frozenset[str]
-
-
 async def check_resources(source: ClusterSource, namespace: str) -> Results:
-    await source.state.load_cluster()
+    await source.load_cluster_kinds()
+    if not source.sees_cluster_kinds:
+        yield Skipped("resources", f"{HIDDEN_CLUSTER_KINDS.replace('you', 'You')}.")
     await source.prepare(namespace)
     for resource in sorted(source.state.catalog, key=_subject):
         found = [result async for result in _check_references(source, resource)]
         is_explained = any(isinstance(result, Finding) and result.check == "references" for result in found)
-        for result in (*found, *_check_status(resource, is_explained), *_check_host_path(source, resource)):
+        for result in (*found, *_check_status(resource, is_explained)):
             yield result
 
 
@@ -61,34 +50,12 @@ def _check_status(resource: Resource, is_explained: bool) -> Iterator[Finding]:
         problem = f"It is not Ready ({ready.reason}). {ready.message.replace(f' {fix}', '')}"
         yield Finding("grants" if ready.reason == Reason.GRANT_MISSING else "ready", _subject(resource), problem, fix)
     if isinstance(status, BundleStatus) and status.earliest_expiry:
-        yield from _expiring_ca(resource, datetime.fromisoformat(status.earliest_expiry))
-
-
-def _expiring_ca(resource: Resource, moment: datetime) -> Iterator[Finding]:
-    if problem := describe_expiry(moment, datetime.now(UTC)):
-        fix = "Add its successor to the bundle, and remove it once nothing depends on it."
-        yield Finding("expiry", _subject(resource), f"One of its certificates {problem}.", fix)
-
-
-def _check_host_path(source: ClusterSource, resource: Resource) -> Iterator[Finding]:
-    spec = resource.spec
-    if isinstance(spec, BrokenSpec) or spec.pod_selector is None or not describe(resource, Traits()).uses_host_path:
-        return
-    strict = [
-        quote(each.name)
-        for each in source.state.namespaces.values()
-        if each.opted_in and each.level_that_forbids_host_paths and resource.is_usable_in(each)
-    ]
-    if strict:
-        problem = (
-            f"It mounts a hostPath, which Pod Security forbids in {some(strict)}. Pods that it selects there fail."
-        )
-        yield Finding("pod-security", _subject(resource), problem, "Narrow its namespaceSelector, or use a Secret.")
+        yield from check_ca_expiry(_subject(resource), datetime.fromisoformat(status.earliest_expiry))
 
 
 async def _check_references(source: ClusterSource, resource: Resource) -> Results:
     namespace = source.state.home_of(resource)
-    for kind, name, keys in _references(resource):
+    for kind, name, keys in named_by(resource):
         what = f"{kind} {quote(name)} in namespace {quote(namespace)}"
         try:
             found = await source.state.read_data(kind, namespace, name)
@@ -104,49 +71,6 @@ async def _check_references(source: ClusterSource, resource: Resource) -> Result
         elif missing := sorted(keys - found.contents(kind).keys()):
             fix = f"Add it, or name one that is there: {some(map(quote, found.contents(kind))) or 'none'}."
             yield Finding("references", _subject(resource), f"{what} has no key {some(map(quote, missing))}.", fix)
-        else:
-            for finding in _check_contents(resource, found, what):
+        elif kind == "Secret":
+            for finding in check_contents(_subject(resource), resource.spec, found, what):
                 yield finding
-
-
-def _references(resource: Resource) -> Iterator[_Reference]:
-    spec = resource.spec
-    if isinstance(spec, IdentitySpec) and spec.needed_secret:
-        yield _Reference("Secret", *spec.needed_secret)
-    if isinstance(spec, BundleSpec):
-        secrets = [spec.secret, *(source.secret for source in spec.sources)]
-        yield from (_Reference("Secret", each.name, frozenset([each.key])) for each in secrets if each)
-        maps = [source.config_map for source in spec.sources]
-        yield from (_Reference("ConfigMap", each.name, frozenset([each.key])) for each in maps if each)
-
-
-def _check_contents(resource: Resource, secret: DataObject, what: str) -> Iterator[Finding]:
-    """For what is mounted as it is. The controller reads the sources of a merged bundle, and says so in its status."""
-    spec, now = resource.spec, datetime.now(UTC)
-    try:
-        if isinstance(spec, BundleSpec) and spec.secret:
-            yield from _expiring_ca(resource, _earliest_expiry(secret.contents("Secret"), spec.secret.key))
-        elif isinstance(spec, IdentitySpec) and spec.certificate and (keys := spec.certificate.secret):
-            values = secret.contents("Secret")
-            certificate = KeyPair(values[keys.cert_key], values[keys.key_key]).check()
-            is_renewed = "cert-manager.io/certificate-name" in (secret.metadata.annotations or {})
-            if problem := expiry_problem(certificate, now, is_renewed):
-                yield Finding("expiry", _subject(resource), f"The certificate in {what} {problem}.", "Renew it.")
-            if keys.ca_key:
-                yield from _expiring_ca(resource, _earliest_expiry(values, keys.ca_key))
-    except InputError as error:
-        yield Finding(
-            "certificates", _subject(resource), f"In {what}, {error}", "Store the right files in that Secret."
-        )
-
-
-def _earliest_expiry(values: Mapping[str, bytes], key: str) -> datetime:
-    try:
-        certificates = read_certificates(values[key])
-    except InputError as error:
-        raise InputError(f"key {quote(key)} {error}.") from error
-    if b"-----BEGIN CERTIFICATE-----" not in values[key]:
-        raise InputError(
-            f"key {quote(key)} is not plain PEM, which TLS clients need. identity-webhook bundle converts it."
-        )
-    return min(certificate.not_after for certificate in certificates)

@@ -36,8 +36,9 @@ async def check_replicas(source: ClusterSource) -> Results:
             ready = len(await _ready_pods(source, reference, service))
             if ready < max(wanted, 1):
                 effect = "" if ready else " Pods in enabled namespaces are being refused."
-                fix = f"See why: kubectl -n {reference.namespace} describe deploy,pods; {read_logs(source)}"
-                yield Finding("replicas", subject, f"{ready} of {wanted} replicas are ready.{effect}", fix)
+                problem = f"{ready} of {wanted} replicas are ready.{effect}"
+                describe = f"kubectl -n {reference.namespace} describe deploy,pods"
+                yield Finding("replicas", subject, problem, "See why in their Events, and then their log.", describe)
 
 
 async def check_served_certificates(source: ClusterSource) -> Results:
@@ -64,16 +65,16 @@ async def _check_server(source: ClusterSource, server: str, handshake: Awaitable
         return Skipped("ca-bundle", f"Cannot reach {server} from here: {str(error) or 'timed out'}")
     if problem := expiry_problem(certificate, datetime.now(UTC), is_renewed=True):
         renew = f"kubectl -n {source.state.home} annotate secret {names.SERVING_SECRET} {names.ROTATE}=now"
-        return Finding("expiry", server, f"The serving certificate {problem}.", f"Renew it. For our own: {renew}")
+        return Finding("expiry", server, f"The serving certificate {problem}.", "Renew it. For our own:", renew)
     return None
 
 
 def _untrusted(source: ClusterSource, subject: str, problem: str) -> Finding:
     fix = (
-        f"A running replica restores caBundle by itself: see {read_logs(source)}."
-        " With your own certificate, set the chart value servingCertificate.caBundle to its CA."
+        "With your own certificate, set the chart value servingCertificate.caBundle to its CA."
+        " Otherwise a running replica restores it, and its log says why not."
     )
-    return Finding("ca-bundle", subject, problem, fix)
+    return Finding("ca-bundle", subject, problem, fix, read_logs(source))
 
 
 async def _servers(source: ClusterSource, config: ClientConfig) -> dict[str, _Handshake]:

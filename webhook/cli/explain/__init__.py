@@ -24,14 +24,15 @@ _SHORT = {
     "sts": "StatefulSet",
     "ds": "DaemonSet",
     "rs": "ReplicaSet",
+    "rc": "ReplicationController",
     "cj": "CronJob",
 }
 _KINDS = _SHORT | {word: kind for kind, api in _APIS.items() for word in (kind.lower(), api.plural)}
 
 
 def explain(
-    target: Annotated[
-        str | None, typer.Argument(metavar="[POD | KIND/NAME]", help="Such as web-0 or deploy/web.")
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[POD | KIND/NAME]", help="Such as web-0 or deploy/web.")
     ] = None,
     filename: Annotated[
         Path | None, typer.Option("--filename", "-f", metavar="FILE", help="Explain a manifest; - is standard input.")
@@ -48,6 +49,7 @@ def explain(
     azure_cloud: options.AzureEnvironment = "Public",
 ) -> None:
     """Show why each candidate did or did not apply to a pod."""
+    target = "/".join(words) if words else None  # as for kubectl, "deploy web" is "deploy/web"
     if (target is None) == (filename is None):
         raise typer.BadParameter("give either a pod or workload, or -f FILE.")
     if target and config:
@@ -70,7 +72,7 @@ def explain(
         write_json(explanations[0] if len(explanations) == 1 else {"items": explanations})
     else:
         display(explanations)
-    if any(each.refusal for each in explanations):
+    if any(each.refusal and (manifest or each.opt_in.mode != "off") for each in explanations):
         raise typer.Exit(1)
 
 

@@ -12,8 +12,11 @@ from webhook.cli.opt_in import OptIn, opt_in
 from webhook.cli.sources import Source
 from webhook.inject.decision import Decision, decide
 from webhook.inject.patch.operations import Operation
+from webhook.inject.patch.record import read_record
 from webhook.inject.refusal import Refusal
 from webhook.inject.selection import Contest
+from webhook.inject.wishes import read_wishes
+from webhook.resources import names
 from webhook.resources.core import Metadata, Namespace
 from webhook.resources.kinds import Resource
 
@@ -50,7 +53,8 @@ async def explain_workload(workload: Workload, source: Source, is_live: bool) ->
         opt_in=opt_in(namespace, pod, source.webhooks),
     )
     try:
-        contest = await source.admission.gather(pod, namespace.name)
+        # A name that the caller cannot look up is not a name that does not exist.
+        contest = await source.admission.gather(pod, namespace.name, tolerant=await _names_hidden(workload, source))
         explanation.not_selected = _not_selected(source, namespace, contest)
         decision = decide(pod, contest)
     except Refusal as refusal:
@@ -58,15 +62,33 @@ async def explain_workload(workload: Workload, source: Source, is_live: bool) ->
         return explanation
     explanation.containers = {name: _reasons(name, decision) for name in decision.choices}
     explanation.warnings, explanation.patch = decision.warnings, decision.operations
-    before, after = workload.template, patched(workload.template, decision.operations)
-    explanation.changes = changes(before, after)
+    explanation.changes = changes(workload.template, patched(workload.template, decision.operations))
     if is_live and workload.template is workload.document and explanation.opt_in.mode != "off":
-        found = drift(pod, workload.document["metadata"]["creationTimestamp"], decision)
-        explanation.state = f"{found.kind}: {found.detail}" if found else "up to date"
-        if not explanation.changes:
-            # It has everything already, so show that: the difference from the same pod with no candidates.
-            explanation.changes = changes(patched(before, decide(pod, replace(contest, ranked=())).operations), after)
+        _compare_with_running(explanation, workload, source, contest, decision)
     return explanation
+
+
+async def _names_hidden(workload: Workload, source: Source) -> bool:
+    if source.sees_cluster_kinds:
+        return False
+    account = await source.state.read_account(workload.namespace, workload.pod.spec.account_name)
+    named = read_wishes(workload.pod.annotations, account).named if account else ()
+    return any(each.reference.startswith(names.CLUSTER_PREFIX) for each in named)
+
+
+def _compare_with_running(
+    explanation: Explanation, workload: Workload, source: Source, contest: Contest, decision: Decision
+) -> None:
+    pod, running = workload.pod, workload.template
+    if why := source.cannot_judge(pod):
+        got = ", ".join(record.got) if (record := read_record(pod.annotations)) else "nothing"
+        explanation.state, explanation.patch = f"unknown, as {why}. It got {got}", ()
+    else:
+        found = drift(pod, running["metadata"]["creationTimestamp"], decision)
+        explanation.state = f"{found.kind}: {found.detail}" if found else "up to date"
+    if why or not explanation.changes:
+        # Show what it has: the difference from the same pod with no candidates.
+        explanation.changes = changes(patched(running, decide(pod, replace(contest, ranked=())).operations), running)
 
 
 def _reasons(container: str, decision: Decision) -> list[Reason]:

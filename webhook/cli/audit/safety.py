@@ -1,0 +1,81 @@
+"""Whether a restart would help. A pod that runs with an old bundle is better than no pod."""
+
+from webhook.cli.audit.findings import Finding
+from webhook.cli.cluster import ClusterSource
+from webhook.cli.drift import drift
+from webhook.cli.manifest import Workload
+from webhook.cli.references import mounted_by_pods
+from webhook.inject.pod import Pod
+from webhook.inject.refusal import Refusal
+from webhook.kube import apis
+from webhook.kube.errors import ApiError
+from webhook.resources.core import Json, Object
+from webhook.resources.kinds import Resource
+from webhook.resources.text import quote
+from webhook.state.files import convert
+
+_ROLLING = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+async def obstacle(source: ClusterSource, finding: Finding) -> str | None:
+    """What speaks against it, from reading alone."""
+    if finding.kind == "Pod":
+        return "nothing would replace a bare pod, so re-create it yourself"
+    if finding.api_version != "apps/v1" or finding.kind not in _ROLLING:
+        return "it has no rolling restart"
+    workload = await source.client.find(finding.path, Json)
+    if workload is None:
+        return "it no longer exists"
+    if why := _against_its_strategy(workload["spec"]):
+        return why
+    template = Workload.of(workload, finding.namespace)
+    assert template
+    try:
+        decision = await source.admission.admit(template.pod, finding.namespace)
+    except Refusal:
+        return "its new pods could not be injected, so fix that first"
+    return await _missing_mount(source, finding.namespace, decision.resources)
+
+
+async def rehearse(source: ClusterSource, finding: Finding) -> str | None:
+    """Creates one of its pods as a dry run, which shows that the webhook is up and that no policy objects."""
+    spec = (await source.client.get(finding.path, Json))["spec"]
+    template = spec["template"]
+    claims = [{"name": claim["metadata"]["name"], "emptyDir": {}} for claim in spec.get("volumeClaimTemplates", ())]
+    own = [each for each in template["spec"].get("volumes", ()) if all(each["name"] != c["name"] for c in claims)]
+    body = {
+        "metadata": template["metadata"] | {"generateName": f"{finding.name[:50]}-dry-run-"},
+        "spec": template["spec"] | {"volumes": own + claims},
+    }
+    try:
+        created = await source.client.create(apis.PODS.path(finding.namespace), body, Json, dryRun="All")
+    except ApiError as error:
+        return f"a dry run of its pod failed: {error}"
+    pod = convert(created, Pod)
+    if found := drift(
+        pod, created["metadata"]["creationTimestamp"], await source.admission.admit(pod, finding.namespace)
+    ):
+        return f"a dry run of its pod came back no better ({found.kind}). Run: identity-webhook doctor"
+    return None
+
+
+def _against_its_strategy(spec: Json) -> str | None:
+    strategy = spec.get("strategy") or spec.get("updateStrategy", {})
+    if spec.get("paused"):
+        return "it is paused"
+    if strategy.get("type") == "Recreate":
+        return "its Recreate strategy would stop all its pods at once, so choose the moment yourself"
+    if strategy.get("type") == "OnDelete" or strategy.get("rollingUpdate", {}).get("partition"):
+        return "its update strategy leaves some pods to you"
+    return None
+
+
+async def _missing_mount(source: ClusterSource, namespace: str, resources: list[Resource]) -> str | None:
+    for kind, name in filter(None, map(mounted_by_pods, resources)):
+        try:
+            if not await source.client.find(apis.DATA[kind].path(namespace, name), Object):
+                return f"its new pods would wait for {kind} {quote(name)}, which does not exist"
+        except ApiError as error:
+            if error.status != 403:  # someone who may restart workloads need not be allowed Secrets
+                raise
+    return None
