@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from webhook.inject.annotated import CloudAnnotations, cloud_candidates
 from webhook.inject.candidates import Surroundings, candidate_for
 from webhook.inject.decision import Decision, decide, decide_ephemeral
+from webhook.inject.memory import forget
 from webhook.inject.pod import Pod
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.selection import Contest, contest
@@ -18,16 +19,14 @@ from webhook.resources.core import Namespace, ServiceAccount
 from webhook.resources.fields import DNS_NAME
 from webhook.resources.kinds import Resource
 from webhook.resources.text import did_you_mean, quote
-from webhook.state.state import State
-
-# An admission makes at most two rounds of live reads, and both fit in the registration's timeout.
-LIVE_READ_SECONDS = 3
+from webhook.state.state import LIVE_READ_SECONDS, State
 
 
 class Admission:
     def __init__(self, state: State, clouds: CloudAnnotations) -> None:
         self.state = state
         self._clouds = clouds
+        self._specs_dropped = 0
 
     async def admit(self, pod: Pod, namespace: str) -> Decision:
         """Raises Refusal when the pod cannot have what it should."""
@@ -39,6 +38,9 @@ class Admission:
 
     async def gather(self, pod: Pod, namespace_name: str, tolerant: bool = False) -> Contest:
         state = self.state
+        if self._specs_dropped != state.catalog.specs_dropped:
+            self._specs_dropped = state.catalog.specs_dropped
+            forget()
         namespace = state.namespaces.get(namespace_name)
         account = state.accounts.get((namespace_name, pod.spec.account_name))
         # We are called only for namespaces that opted in, so a cached one without the label is out of date.

@@ -7,6 +7,7 @@ from webhook.resources.documents import dump_documents, load_documents
 SCALARS = """
     0440 0o440 0x1F 0b11 089 0 -0 +1 1_000 1. 1.5 1.10 .5 1e3 1E+3 1e 1.2.3 0x 0o8 _1 12:30 190:20:30 2024-01-02
     2024-01-02T03:04:05Z y Y n yes No on OFF true True tRue ~ null NULL nUll = 1-2 123456789012 "0440" 'y' 8080/TCP
+    123e123 12e0045 1e999
 """.split()  # noqa: SIM905
 
 

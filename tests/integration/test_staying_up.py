@@ -82,7 +82,6 @@ def test_sigterm_under_keep_alive_load_loses_nothing(webhook):
     assert webhook.stop() == 0
 
 
-@pytest.mark.xfail(strict=True, reason="aiohttp stops reading bodies as soon as AdmissionServer.stop begins")
 def test_a_request_in_flight_is_answered_after_the_port_has_closed(webhook):
     def is_closed():
         with socket.socket() as probe:

@@ -137,3 +137,12 @@ def test_reading_files_imports_no_client(inject):
     modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert "msgspec" in modules
     assert modules.isdisjoint({"kubernetes", "aiohttp", "cryptography"})
+
+
+def test_a_namespace_in_the_manifest_adds_to_the_known_labels(inject, tmp_path):
+    team = resource(
+        "ClusterIdentity", "team", podSelector={}, namespaceSelector={"matchLabels": {"a": "1", "b": "2"}}, azure={}
+    )
+    (tmp_path / "more.yaml").write_text(yaml.safe_dump_all([team, objects.namespace("shop", {"a": "1"})]))
+    _, injected = yaml.safe_load_all(inject(objects.namespace("shop", {"b": "2"}), pod("web", "shop")).stdout)
+    assert "AZURE_TOKEN_CREDENTIALS" in env(injected)

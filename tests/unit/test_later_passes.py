@@ -2,6 +2,7 @@
 
 import copy
 import json
+import weakref
 
 import pytest
 
@@ -135,3 +136,48 @@ def test_an_ephemeral_container_gets_its_targets_bundle():
 def test_a_deleted_identity_does_not_stop_debugging():
     running = Admitter(TRUST, TOKEN).inject(pod(annotations={"identity-webhook.io/identities": "vault"}))
     assert list(mounted(debug(Admitter(TRUST), running).pod, "debugger")) == [TRUST_DIRECTORY]
+
+
+def test_the_targets_own_bundle_outranks_a_general_one():
+    special = resource(
+        "CABundle", "special", **TRUST["spec"] | {"containers": ["app"], "priority": 1, "secret": {"name": "b"}}
+    )
+    admitter = Admitter(TRUST, special)
+    running = admitter.inject(pod(containers=[container("side"), container("app")]))
+    answer = debug(admitter, running, targetContainerName="app")
+    assert mounted(answer.pod, "debugger") == mounted(answer.pod, "app") != mounted(answer.pod, "side")
+
+
+def test_a_copy_keeps_the_users_own_variable_that_points_into_our_mount():
+    injected = Admitter(TRUST).inject(
+        pod(containers=[container(env=[{"name": "CA_BUNDLE", "value": f"{TRUST_DIRECTORY}/ca.crt"}])])
+    )
+    assert Admitter(TRUST).inject(without_annotations(injected))["spec"] == injected["spec"]
+
+
+@pytest.mark.parametrize("own", [[], [{"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"}]])
+def test_a_copy_loses_what_would_stop_it_from_starting(own):
+    java = resource("CABundle", "corp", podSelector={}, usage="Trust", sources=[{"bundle": "base"}], java=True)
+    guid = "00000000-0000-0000-0000-000000000001"
+    azure = {"type": "ClientSecret", "clientID": guid, "tenantID": guid, "secret": {"name": "app"}}
+    before = pod(containers=[container(env=own)])
+    injected = Admitter(java, resource("ClusterIdentity", "app", podSelector={}, azure=azure)).inject(before)
+    left = env(Admitter().inject(without_annotations(injected)))
+    assert "AZURE_CLIENT_SECRET" not in left
+    assert left.get("JAVA_TOOL_OPTIONS") == env(before).get("JAVA_TOOL_OPTIONS")
+
+
+def test_a_variable_that_another_webhook_adds_after_ours_changes_nothing():
+    second = Admitter(TRUST).inject(pod())
+    second["spec"]["containers"][0]["env"].append({"name": "SSL_CERT_FILE", "value": "/theirs"})
+    assert Admitter(TRUST).admit(second).patch == []
+
+
+def test_old_versions_of_a_resource_are_let_go():
+    admitter = Admitter(TOKEN)
+    (old,) = admitter.state.catalog
+    admitter.inject(pod())
+    admitter.state.catalog.remove(old.key)
+    old = weakref.ref(old)
+    admitter.inject(pod())
+    assert old() is None

@@ -207,3 +207,42 @@ def test_a_windows_pods_own_mount_is_seen_in_its_own_spelling():
 )
 def test_what_is_not_a_new_pod_is_admitted_unchanged(obj, request_fields):
     assert Admitter(trust()).admit(obj, **request_fields) == (obj, [], [], None)
+
+
+def test_no_objects_variable_points_into_a_mount_that_was_left_out():
+    values = {
+        "BY_PATH": "--ca=/ca/ca.crt",
+        "BY_NAME": "$(SSL_CERT_FILE)",
+        "URL": "https://host/ca",
+        "OTHER": "/catalog",
+    }
+    other = resource(
+        "Identity", "other", podSelector={}, azure={}, env=[{"name": n, "value": v} for n, v in values.items()]
+    )
+    injected = Admitter(trust(mountPath="/ca"), other).inject(with_mount({"emptyDir": {}}, mountPath="/ca"))
+    assert list(env(injected)) == ["AZURE_TOKEN_CREDENTIALS", "URL", "OTHER"]
+
+
+def test_an_extra_java_option_joins_the_truststores():
+    bundle = trust(java=True, env=[{"name": "JAVA_TOOL_OPTIONS", "value": "-Dx={}"}])
+    assert env(Admitter(bundle).inject(pod()))["JAVA_TOOL_OPTIONS"] == f"{JAVA} -Dx={{}}"
+
+
+def test_a_file_mounted_over_another_objects_is_an_error():
+    node = {"usage": "Mount", "hostPath": {"path": "/cacert", "type": "File"}, "mountPath": TRUST_DIRECTORY}
+    assert (
+        "both mount at"
+        in Admitter(trust(), resource("ClusterCABundle", "node", podSelector={}, **node)).admit(pod()).refusal
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "words"),
+    [
+        (pod(containers=[container(volumeDevices=[{"name": "disk", "devicePath": TRUST_DIRECTORY}])]), "Block device"),
+        (pod(annotations={"large": "x" * (256 * 1024 - 10)}), "leave no room"),
+    ],
+)
+def test_a_patch_that_would_make_the_pod_invalid_is_an_error_that_best_effort_waives(own, words):
+    assert words in Admitter(trust()).admit(own).refusal
+    assert Admitter(trust()).admit(own, best_effort=True).pod == own

@@ -210,3 +210,10 @@ def test_what_is_past_a_limit_is_refused(oversized, words):
 
 def test_a_large_annotation_that_only_resembles_ours_is_no_error():
     assert Admitter().admit(pod(annotations={"example.com/identity-template": "x" * 10**5}))[1:] == ([], [], None)
+
+
+def test_a_tie_over_one_variable_earns_a_warning():
+    config = [bundle(name, podSelector={}, env=[{"name": "NO_PROXY", "value": name}]) for name in "ab"]
+    answer = Admitter(*config).admit(pod())
+    assert env(answer.pod) == {"NO_PROXY": "a"}
+    assert answer.warnings == ["CABundle/b ties with CABundle/a over NO_PROXY. Give one a higher priority."]

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
 
 from msgspec import Struct
 
 from webhook.inject.describe import describe
 from webhook.inject.injection import Injection
+from webhook.inject.memory import remembered
 from webhook.inject.pod import Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources.core import Namespace
@@ -81,7 +81,7 @@ class ResourceCandidate(Candidate):
         return injection
 
 
-@lru_cache(maxsize=2048)
+@remembered
 def candidate_for(resource: Resource, named: bool) -> Candidate:
     spec = resource.spec
     by_selector = Level.NAMESPACE if resource.key.namespace else Level.CLUSTER

@@ -2,23 +2,26 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct
 
-from webhook.inject.candidates import ResourceCandidate
+from webhook.inject.candidates import Level, ResourceCandidate
 from webhook.inject.injection import Injection
 from webhook.inject.patch.ephemeral import patch_ephemeral
 from webhook.inject.patch.operations import Draft, Note, Operation
 from webhook.inject.patch.plan import plan_for
-from webhook.inject.patch.pod import PodPatch
-from webhook.inject.pod import Pod
+from webhook.inject.patch.pod import patch_pod
+from webhook.inject.pod import Container, Pod
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.selection import Choice, Contest
-from webhook.resources.kinds import Resource
+from webhook.inject.slips import idle_candidates, unknown_skips
+from webhook.resources.kinds import BUNDLES, Resource
 from webhook.resources.text import quote, some
 
 MOST_WARNINGS = 16
 MOST_CONTAINERS = 1000
+MOST_VOLUMES = 4000
 LARGEST_PATCH = 2 * 2**20  # etcd would not store the result
 
 
@@ -38,8 +41,8 @@ class Decision(Struct, gc=False):
 
 def decide(pod: Pod, contest: Contest) -> Decision:
     containers = pod.spec.all_containers
-    if len(containers) > MOST_CONTAINERS:
-        raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers.")
+    if len(containers) > MOST_CONTAINERS or len(pod.spec.volumes or ()) > MOST_VOLUMES:
+        raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers or {MOST_VOLUMES} volumes.")
     choices: dict[str, Choice] = {}
     plans, size = [], 0
     for container in containers:
@@ -48,7 +51,7 @@ def decide(pod: Pod, contest: Contest) -> Decision:
         size += choice.plan.size
     if size > LARGEST_PATCH:
         raise Refusal(Cause.BAD_POD, f"What applies to the pod would add more than {LARGEST_PATCH // 2**20} MiB to it.")
-    patch = PodPatch(pod, plans)
+    patch = patch_pod(pod, plans)
 
     warnings = [*contest.wishes.warnings]
     types: set[str] = set()
@@ -56,7 +59,8 @@ def decide(pod: Pod, contest: Contest) -> Decision:
         warnings += choice.warnings
         types |= choice.plan.types
     if contest.singled_out:
-        warnings += contest.unknown_containers(list(choices))
+        warnings += unknown_skips(contest.wishes.skip_containers, list(choices))
+        warnings += idle_candidates(contest.ranked, list(choices))
     if patch.notes:
         warnings += _as_warnings(patch.notes)
     return Decision(patch.operations, _few(warnings), choices, patch.notes, types)
@@ -70,19 +74,23 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
     for index, container in enumerate(pod.spec.ephemeral_containers or ()):
         if container.name in known or container.name in wishes.skip_containers or index >= MOST_CONTAINERS:
             continue
-        # It should see the world as the container that it debugs does.
-        neighbours = [container.name, container.target_container_name, *(c.name for c in pod.spec.all_containers)]
-        for bundle in _trust_bundles(contest, [name for name in neighbours if name]):
+        for bundle in _trust_bundles(contest, container, pod):
             if patch_ephemeral(draft, index, container, pod.spec, plan_for((bundle,), wishes.skip_env, windows)):
                 break
     return Decision(draft.operations, _few(list(_as_warnings(draft.notes))), types=["trust"])
 
 
-def _trust_bundles(contest: Contest, containers: Sequence[str]) -> Iterator[Injection]:
-    """All that each container could get, since the pod may be older than the present winner."""
-    bundles = [candidate for candidate in contest.ranked if candidate.type == "trust"]
-    possible = (each for name in containers for each in bundles if each.containers is None or name in each.containers)
-    for candidate in dict.fromkeys(possible):
+def _trust_bundles(contest: Contest, debugger: Container, pod: Pod) -> Iterator[Injection]:
+    """The most fitting first. Losers count too, since the pod may be older than the present winner."""
+    only_named = BUNDLES in contest.wishes.only_named
+    bundles = [
+        each for each in contest.ranked if each.type == "trust" and (each.level is Level.NAMED or not only_named)
+    ]
+    # It should see the world as the container that it debugs does.
+    neighbours = [debugger.target_container_name or "", *(each.name for each in pod.spec.all_containers)]
+    its_own = (each for each in bundles if debugger.name in (each.containers or ()))
+    theirs = (each for name in neighbours for each in bundles if each.containers is None or name in each.containers)
+    for candidate in dict.fromkeys(chain(its_own, theirs)):
         with suppress(Refusal):
             if (injection := candidate.describe(contest.surroundings)).mounts:
                 yield injection

@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Literal
 
+from webhook.inject.paths import native
 from webhook.resources.common import ConflictPolicy
 from webhook.resources.core import Json
 
@@ -51,6 +51,9 @@ class File:
     def path(self) -> str:
         return posixpath.join(self.directory, self.name)
 
+    def spelled(self, windows: bool) -> str:
+        return self.pattern.replace("{}", native(self.path, windows), 1)
+
 
 @dataclass(frozen=True)
 class SecretKey:
@@ -93,16 +96,10 @@ class Injection:
     def uses_host_path(self) -> bool:
         return any("hostPath" in mount.volume.source for mount in self.mounts)
 
-    @cached_property
-    def without_mounts(self) -> "Injection":
-        """What is left for a container whose own mount is in the way."""
-        return replace(self, mounts=(), annotations={}, env=[v for v in self.env if not self._points_into_mount(v)])
-
-    def _points_into_mount(self, variable: Variable) -> bool:
-        if isinstance(variable.value, Template):
-            files = [f"$({other.name})" for other in self.env if isinstance(other.value, File)]
-            return any(text in variable.value.text for text in [*files, *(mount.path for mount in self.mounts)])
-        return isinstance(variable.value, File)
+    @property
+    def is_left_out(self) -> bool:
+        """It only carries a warning, and stays out of the pod's record."""
+        return not self.origin
 
 
 @dataclass(frozen=True)

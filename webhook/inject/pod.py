@@ -10,6 +10,8 @@ from msgspec import DecodeError, Meta, Raw, Struct, field, json
 
 from webhook.resources.core import Json, Metadata, Owner
 
+_Path = Annotated[str, Meta(max_length=4096)]  # as long as a path can be
+
 _NULL = Raw(b"null")
 _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
@@ -33,10 +35,15 @@ class EnvVar(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
 
 class VolumeMount(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     name: str
-    mount_path: Annotated[str, Meta(max_length=4096)]  # as long as a path can be
+    mount_path: _Path
     read_only: bool | None = None
     sub_path: str | None = None
     sub_path_expr: str | None = None
+
+
+class VolumeDevice(Struct, rename="camel", gc=False):
+    name: str
+    device_path: _Path
 
 
 class PodVolume(Struct, rename="camel", gc=False):
@@ -58,6 +65,7 @@ class Container(Struct, rename="camel", gc=False):
     name: str
     env: list[EnvVar] | None = None
     volume_mounts: list[VolumeMount] | None = None
+    volume_devices: list[VolumeDevice] | None = None
     target_container_name: str | None = None
 
 

@@ -1,19 +1,17 @@
 """Settles, for one container, which candidates it gets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from webhook.inject.candidates import Candidate, Level, Surroundings
+from webhook.inject.injection import Injection, Variable
+from webhook.inject.memory import remembered
 from webhook.inject.patch.plan import Plan, plan_for
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.wishes import Wishes
 from webhook.resources import names
 from webhook.resources.kinds import Family
-from webhook.resources.text import closest, did_you_mean, quote
-
-_MOST_NAMES_COMPARED = 32
 
 
 class Verdict(NamedTuple):
@@ -41,20 +39,8 @@ class Contest:
     def choice_for(self, container: str) -> Choice:
         return _choose(self, container if container in self.singled_out else "")
 
-    def unknown_containers(self, containers: Sequence[str]) -> Iterator[str]:
-        compared = containers[:_MOST_NAMES_COMPARED]
-        for name in sorted(self.wishes.skip_containers.difference(containers))[:_MOST_NAMES_COMPARED]:
-            yield f"{names.SKIP_CONTAINERS} names no container {quote(name)}.{did_you_mean(name, compared)}"
-        for candidate in self.ranked:
-            if candidate.containers and candidate.containers.isdisjoint(containers):
-                # A default for some containers is expected to meet pods without them, so only a near miss is news.
-                near = (closest(name, compared, 0.85) for name in sorted(candidate.containers)[:_MOST_NAMES_COMPARED])
-                if (meant := next(filter(None, near), None)) or candidate.level is Level.NAMED:
-                    hint = f" Did you mean {quote(meant)} in its containers?" if meant else ""
-                    yield f"{candidate.origin} serves none of this pod's containers.{hint}"
 
-
-@lru_cache(maxsize=1024)
+@remembered
 def contest(candidates: tuple[Candidate, ...], wishes: Wishes, surroundings: Surroundings) -> Contest:
     # An object that is both named and selected stands once, at its stronger level.
     by_origin: dict[str, Candidate] = {}
@@ -64,7 +50,7 @@ def contest(candidates: tuple[Candidate, ...], wishes: Wishes, surroundings: Sur
     return Contest(tuple(by_origin.values()), wishes, surroundings, wishes.skip_containers.union(*mentions))
 
 
-@lru_cache(maxsize=2048)
+@remembered
 def _choose(contest: Contest, container: str) -> Choice:
     winners: dict[str, Candidate] = {}
     verdicts, warnings = [], []
@@ -82,11 +68,21 @@ def _choose(contest: Contest, container: str) -> Choice:
             withheld = container in candidate.withheld_from
             why = "its skip list names this container" if withheld else str(candidate.level)
             verdicts.append(Verdict(candidate, not withheld, why))
-    injections = [verdict.candidate.describe(contest.surroundings) for verdict in verdicts if verdict.applies]
-    warnings += [warning for injection in injections for warning in injection.warnings]
-    given = tuple(injection for injection in injections if injection.origin)
+    injections = {each.candidate: each.candidate.describe(contest.surroundings) for each in verdicts if each.applies}
+    warnings += [warning for injection in injections.values() for warning in injection.warnings]
+    warnings += _tied_variables(injections)
+    given = tuple(injection for injection in injections.values() if not injection.is_left_out)
     plan = plan_for(given, contest.wishes.skip_env, contest.surroundings.traits.windows)
     return Choice(plan, tuple(verdicts), tuple(warnings))
+
+
+def _tied_variables(injections: Mapping[Candidate, Injection]) -> Iterator[str]:
+    first: dict[str, tuple[Candidate, Variable]] = {}
+    for candidate, injection in injections.items():
+        for variable in injection.env:
+            winner, won = first.setdefault(variable.name, (candidate, variable))
+            if won.value != variable.value and (winner.level, winner.priority) == (candidate.level, candidate.priority):
+                yield f"{candidate.origin} ties with {winner.origin} over {variable.name}. Give one a higher priority."
 
 
 def _ruled_out(

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
+from webhook.inject.memory import remembered
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
 from webhook.resources.core import ServiceAccount, annotations_that_matter
@@ -40,10 +40,13 @@ def read_wishes(pod_annotations: Mapping[str, str], account: ServiceAccount) -> 
     return _read(annotations_that_matter(pod_annotations), account)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount) -> Wishes:
-    if sum(len(key) + len(value) for key, value in relevant) > _LARGEST_WISHES:
-        raise Refusal(Cause.BAD_ANNOTATION, f"The pod's identity annotations exceed {_LARGEST_WISHES // 2**10} KiB.")
+    if sum(len(key) + len(value) for key, value in (*relevant, *account.annotations.items())) > _LARGEST_WISHES:
+        raise Refusal(
+            Cause.BAD_ANNOTATION,
+            f"The identity annotations of the pod and its ServiceAccount exceed {_LARGEST_WISHES // 2**10} KiB.",
+        )
     on_pod = dict(relevant)
     of_account = f"ServiceAccount {quote(account.name)}"
 

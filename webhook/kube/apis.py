@@ -15,6 +15,11 @@ class Api(NamedTuple):
     def of(cls, kind: Kind) -> "Api":
         return cls(f"/apis/{names.API_VERSION}", kind.plural)
 
+    @property
+    def version(self) -> str:
+        """As in an object's apiVersion."""
+        return self.root.split("/", 2)[2]
+
     def path(self, namespace: str = "", name: str = "") -> str:
         scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
         return f"{self.root}{scope}/{self.plural}" + (f"/{_segment(name)}" if name else "")
@@ -41,6 +46,7 @@ WORKLOADS = {
     "StatefulSet": Api("/apis/apps/v1", "statefulsets"),
     "DaemonSet": Api("/apis/apps/v1", "daemonsets"),
     "ReplicaSet": Api("/apis/apps/v1", "replicasets"),
+    "ReplicationController": Api("/api/v1", "replicationcontrollers"),
     "Job": Api("/apis/batch/v1", "jobs"),
     "CronJob": Api("/apis/batch/v1", "cronjobs"),
 }

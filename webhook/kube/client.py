@@ -152,7 +152,8 @@ class Client:
                     raise ApiError.of(response.status, await response.read(), response.headers.get("Retry-After", ""))
                 yield response
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            raise ApiError(0, f"No usable answer from {self._url('')}: {str(error) or 'timed out'}") from error
+            cause = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else None
+            raise ApiError(0, f"No usable answer from {self._url('')}: {cause or str(error) or 'timed out'}") from error
 
     def _url(self, path: str) -> URL:
         return URL(self._credentials.configuration.host.rstrip("/") + path, encoded=True)

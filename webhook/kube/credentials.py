@@ -52,7 +52,7 @@ def _find_kubeconfig(flag: Path | None) -> str | None:
     if any(Path(path).is_file() for path in location.split(os.pathsep)):
         return location
     if flag or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise InputError(f"There is no kubeconfig at {location}. Name one with --kubeconfig.")
+        raise InputError(f"There is no kubeconfig at {location}." + ("" if flag else " Name one with --kubeconfig."))
     return None
 
 

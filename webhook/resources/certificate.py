@@ -7,9 +7,12 @@ from msgspec import Meta
 from webhook.resources.fields import DNS_NAME, DataKey, FileName, Model, NodePath, ObjectName, about, shape
 from webhook.resources.rules import Rule, exactly_one, has
 
+_DOMAIN_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
 DriverName = Annotated[str, shape(DNS_NAME, "a CSI driver's name, such as csi.cert-manager.io", 63)]
 SignerName = Annotated[
-    str, shape(rf"{DNS_NAME}\.[a-z0-9]+/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571)
+    str,
+    shape(rf"({_DOMAIN_LABEL}\.)+{_DOMAIN_LABEL}/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571),
 ]
 KeyType = Literal["RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"]
 

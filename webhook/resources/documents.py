@@ -1,6 +1,7 @@
 """Reads and writes manifests so that every scalar means what it means to kubectl."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -26,7 +27,7 @@ _DIGITS = "-+0123456789."
 _SCALARS = (
     ("bool", "[yYnN]|[Yy]es|YES|[Nn]o|NO|[Tt]rue|TRUE|[Ff]alse|FALSE|[Oo]n|ON|[Oo]ff|OFF", "yYnNtTfFoO"),
     ("int", "[-+]?(0[bB][01_]+|0[oO]?[0-7_]*[0-7]_*|0[xX][0-9a-fA-F_]+|0_*|[1-9][0-9_]{0,30})", _DIGITS),
-    ("float", r"[-+]?(\.[0-9][0-9_]*|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]{1,2})?", _DIGITS),
+    ("float", r"[-+]?(\.[0-9][0-9_]*|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?", _DIGITS),
     ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
     ("merge", "<<", "<"),
 )
@@ -65,9 +66,11 @@ def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int:
     return int(text, 8 if re.fullmatch("[-+]?0[0-7]+", text) else 0)
 
 
-def _number(loader: _Loader, node: yaml.ScalarNode) -> float:
-    number = float(node.value.replace("_", ""))
-    return int(number) if number.is_integer() else number  # JSON, which kubectl sends, has one kind of number
+def _number(text: str) -> float | str:
+    number = float(text.replace("_", ""))
+    if math.isinf(number):
+        return text
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number  # JSON has one kind of number
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
@@ -79,7 +82,7 @@ for _name, _pattern, _first in _SCALARS:
         _resolver.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})\\Z"), list(_first))
 _Loader.add_constructor(f"{_TAG}bool", lambda _, node: str(node.value).lower() in _TRUE)
 _Loader.add_constructor(f"{_TAG}int", _whole_number)
-_Loader.add_constructor(f"{_TAG}float", _number)
+_Loader.add_constructor(f"{_TAG}float", lambda _, node: _number(node.value))
 _Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
 _Dumper.add_representer(str, _text)
 
@@ -131,7 +134,7 @@ def _parse(text: str) -> list[Any]:
 
 
 def _json_stream(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
+    decoder, position = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_number), 0
     while start := _NEXT_VALUE.search(text, position):
         document, position = decoder.raw_decode(text, start.start())
         yield document

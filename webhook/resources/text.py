@@ -3,8 +3,10 @@
 import difflib
 import json
 from collections.abc import Iterable
+from itertools import islice
 
 _LONGEST_QUOTE = 260  # any valid object name fits
+_MOST_CHOICES = 64  # a comparison can take half a millisecond
 
 
 class InputError(Exception):
@@ -26,7 +28,7 @@ def printable(text: str) -> str:
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
-    by_lower_case = {choice.lower(): choice for choice in choices}
+    by_lower_case = {choice.lower(): choice for choice in islice(choices, _MOST_CHOICES)}
     matches = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 

@@ -32,6 +32,7 @@ class AdmissionServer:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
         self._buffered = 0
+        self._reading: set[asyncio.Task[object]] = set()  # requests whose bodies are still arriving
         self._draining = False
         self._listener: asyncio.Server | None = None
         # The low-level server: two routes need no router.
@@ -51,6 +52,8 @@ class AdmissionServer:
     async def stop(self) -> None:
         if self._listener:
             self._listener.close()
+        if self._reading:  # aiohttp reads nothing more once it is shutting down
+            await asyncio.wait(self._reading, timeout=BODY_SECONDS)
         self._http.pre_shutdown()
         await self._http.shutdown(BODY_SECONDS)
 
@@ -72,6 +75,9 @@ class AdmissionServer:
 
     async def _read(self, request: web.BaseRequest) -> bytearray:
         body, charged = bytearray(), 0
+        if task := asyncio.current_task():
+            self._reading.add(task)
+            task.add_done_callback(self._reading.discard)
         try:
             async with asyncio.timeout(BODY_SECONDS):
                 while chunk := await request.content.readany():

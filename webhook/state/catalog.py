@@ -13,6 +13,7 @@ _NAMESPACES_INDEXED = 4096
 class Catalog:
     def __init__(self) -> None:
         self._by_namespace: dict[str, dict[Key, Resource]] = {}  # cluster kinds are under ""
+        self.specs_dropped = 0  # for whoever keeps things that were derived from them
         # Indexes are built on first use. Namespaces that may use the same objects share one.
         self._index_of = lru_cache(_NAMESPACES_INDEXED)(PodIndex)
         self._indexes_for = lru_cache(_NAMESPACES_INDEXED)(self._find_indexes)
@@ -21,10 +22,13 @@ class Catalog:
         return self._by_namespace.get(key.namespace, {}).get(key)
 
     def put(self, resource: Resource) -> None:
+        if (old := self.get(resource.key)) and old.spec is not resource.spec:
+            self.specs_dropped += 1
         self._by_namespace.setdefault(resource.key.namespace, {})[resource.key] = resource
         self._forget_indexes()
 
     def remove(self, key: Key) -> None:
+        self.specs_dropped += 1
         neighbours = self._by_namespace.get(key.namespace, {})
         if neighbours.pop(key, None) and not neighbours:
             del self._by_namespace[key.namespace]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from webhook import metrics
@@ -15,7 +16,7 @@ from webhook.resources.core import DataKind, DataObject, Namespace, Object, Serv
 from webhook.resources.kinds import CLUSTER_IDENTITY, IDENTITY, KINDS, Key, Resource
 from webhook.resources.parse import Stored, parse
 from webhook.state.caches import AccountCache, NamespaceCache, ResourceCache
-from webhook.state.state import State
+from webhook.state.state import LIVE_READ_SECONDS, State
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +70,9 @@ class ClusterState(State):
     async def _read(self, path: str, answer: type[T]) -> T | None:
         """The pods of a new Deployment all miss the same object at once, so they share one read."""
         # A read that was already under way may have been answered before the object was created.
-        if path in self._reads and (found := await self._shared_read(path, answer)):
-            return found
+        with suppress(TimeoutError):
+            if path in self._reads and (found := await self._shared_read(path, answer)):
+                return found
         return await self._shared_read(path, answer)
 
     async def _shared_read(self, path: str, answer: type[T]) -> T | None:
@@ -81,7 +83,7 @@ class ClusterState(State):
 
         if path not in self._reads:
             metrics.LIVE_READS.inc()
-            self._reads[path] = asyncio.create_task(self.client.find(path, answer))
+            self._reads[path] = asyncio.create_task(asyncio.wait_for(self.client.find(path, answer), LIVE_READ_SECONDS))
             self._reads[path].add_done_callback(finished)
         found: T | None = await asyncio.shield(self._reads[path])
         return found

@@ -83,11 +83,17 @@ class FileState(State):
                 return ["apiVersion and kind are required."]
             if not group and kind in ("ConfigMap", "Secret"):
                 self._add_data("Secret" if kind == "Secret" else "ConfigMap", document)
-            else:
-                adopt_context(self, document, self._default_namespace)
+            elif not group and kind in ("Namespace", "ServiceAccount"):
+                self._add_context(kind, convert(document, Object).metadata)
         except InputError as error:
             return [str(error)]
         return []
+
+    def _add_context(self, kind: str, metadata: Metadata) -> None:
+        if kind == "Namespace":
+            self.namespaces[metadata.name] = Namespace.of(metadata)
+        else:
+            self.accounts[metadata.namespace or self._default_namespace, metadata.name] = ServiceAccount.of(metadata)
 
     def _add_data(self, kind: DataKind, document: Json) -> None:
         found = convert(document, DataObject)
@@ -112,17 +118,6 @@ class FileState(State):
             return ["is defined twice."]
         self.catalog.put(resource)
         return []
-
-
-def adopt_context(state: State, document: Json, default_namespace: str) -> None:
-    """Makes a Namespace or ServiceAccount known. Anything else is ignored."""
-    match group_and_kind(document):
-        case "", "Namespace":
-            metadata = convert(document, Object).metadata
-            state.namespaces[metadata.name] = Namespace.of(metadata)
-        case "", "ServiceAccount":
-            metadata = convert(document, Object).metadata
-            state.accounts[metadata.namespace or default_namespace, metadata.name] = ServiceAccount.of(metadata)
 
 
 def convert(document: Json, view: type[T]) -> T:

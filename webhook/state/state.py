@@ -6,6 +6,9 @@ from webhook.resources.core import DataKind, DataObject, Namespace, ServiceAccou
 from webhook.resources.kinds import Key, Resource
 from webhook.state.catalog import Catalog
 
+# An admission makes at most two rounds of live reads, and both fit in the registration's timeout.
+LIVE_READ_SECONDS = 3
+
 
 class State(ABC):
     """The attributes are what is known now. The methods ask the source itself, for what they lack."""

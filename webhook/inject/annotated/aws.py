@@ -2,13 +2,13 @@
 
 import csv
 from dataclasses import replace
-from functools import lru_cache
 
 from msgspec import structs
 
-from webhook.inject.annotated.common import REMEMBERED, CloudAnnotations, annotated, whole_number
+from webhook.inject.annotated.common import CloudAnnotations, annotated, whole_number
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting, text_variables
+from webhook.inject.memory import remembered
 from webhook.inject.pod import Pod
 from webhook.inject.types import aws
 from webhook.inject.wishes import Wishes
@@ -39,7 +39,7 @@ def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate
     return _candidate(wishes, settings, _POD_IDENTITY_LABEL in pod.labels)
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _candidate(wishes: Wishes, settings: CloudAnnotations, uses_pod_identity: bool) -> Candidate:
     injection = _LEFT_TO_POD_IDENTITY if uses_pod_identity else _read(wishes, settings)
     return annotated("aws", wishes, _skipped(wishes), lambda _: injection)

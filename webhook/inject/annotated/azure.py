@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 from webhook.inject.annotated.common import (
-    REMEMBERED,
     CloudAnnotations,
     annotated,
     bad_annotation,
@@ -14,6 +12,7 @@ from webhook.inject.annotated.common import (
 )
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting
+from webhook.inject.memory import remembered
 from webhook.inject.pod import Pod
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import azure
@@ -35,7 +34,7 @@ def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate
     return _candidate(wishes, settings, lacks_proxy)
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _candidate(wishes: Wishes, settings: CloudAnnotations, lacks_proxy: bool) -> Candidate:
     skipped = [name.strip() for name in wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").split(";")]
     return annotated("azure", wishes, skipped, lambda _: _read(wishes, settings, lacks_proxy))

@@ -14,9 +14,6 @@ from webhook.resources.text import quote
 
 CLOUDS = ("azure", "aws", "gcp")
 
-# Candidates compare by identity, so the pods of one workload share a contest only if they get the same candidate.
-REMEMBERED = 1024
-
 
 @dataclass(frozen=True, eq=False)
 class CloudAnnotations:

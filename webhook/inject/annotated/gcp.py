@@ -2,12 +2,10 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
 
 from msgspec import structs
 
 from webhook.inject.annotated.common import (
-    REMEMBERED,
     CloudAnnotations,
     annotated,
     bad_annotation,
@@ -16,6 +14,7 @@ from webhook.inject.annotated.common import (
 )
 from webhook.inject.candidates import Candidate
 from webhook.inject.injection import Injection, Setting
+from webhook.inject.memory import remembered
 from webhook.inject.pod import Pod, Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import gcp
@@ -44,7 +43,7 @@ def candidate(pod: Pod, wishes: Wishes, settings: CloudAnnotations) -> Candidate
     return _candidate(wishes, has_container(pod, _SETUP_CONTAINER))
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _candidate(wishes: Wishes, has_gcloud: bool) -> Candidate:
     skipped = [name.strip() for name in wishes.pod_annotations.get(f"{_PREFIX}skip-containers", "").split(",")]
     return annotated("gcp", wishes, [*skipped, _SETUP_CONTAINER], lambda traits: _read(wishes, traits, has_gcloud))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from webhook.inject.injection import Mount, Volume
 from webhook.inject.patch.mounts import patch_mounts
 from webhook.inject.patch.operations import Draft
-from webhook.inject.patch.plan import Plan, plan_for
+from webhook.inject.patch.plan import Plan, plan_for, without_mounts_of
 from webhook.inject.patch.variables import patch_variables
 from webhook.inject.patch.volumes import Volumes, holds_the_same
 from webhook.inject.pod import Container, PodSpec
@@ -19,11 +19,11 @@ def patch_ephemeral(draft: Draft, index: int, container: Container, spec: PodSpe
     if holder is None:
         return False
     renamed = replace(injection, mounts=[Mount(Volume(holder.name, mount.volume.source), mount.path)])
-    plan = plan_for.__wrapped__((renamed,), plan.skip_env, plan.windows)
+    plan = plan_for((renamed,), plan.skip_env, plan.windows)
     path = f"/spec/ephemeralContainers/{index}"
     # No earlier pass has served this container, so even a mount of a volume of ours is the user's own doing.
-    mounted = patch_mounts(draft, path, container, plan, Volumes(spec, None, prefix=()), recorded=())
-    plan = plan.without_mounts_of(mounted.blocked) if mounted.blocked else plan
+    mounted = patch_mounts(draft, path, container, plan, Volumes(spec, None, prefixes=()), recorded=())
+    plan = without_mounts_of(tuple(mounted.blocked), plan) if mounted.blocked else plan
     ours = [i for i, variable in enumerate(container.env or ()) if variable in plan.entries]
     patch_variables(draft, path, container, plan, ours, appended=None)
     return True

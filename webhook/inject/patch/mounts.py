@@ -1,6 +1,7 @@
 """One container's mounts."""
 
 from collections.abc import Container as Holds
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -10,6 +11,8 @@ from webhook.inject.patch.plan import Plan, PlannedMount
 from webhook.inject.patch.record import mark
 from webhook.inject.patch.volumes import Volumes
 from webhook.inject.pod import Container, VolumeMount
+from webhook.inject.refusal import Cause, Refusal
+from webhook.resources.names import OUR_PREFIX
 from webhook.resources.text import quote
 
 
@@ -17,17 +20,20 @@ class Mounted(Struct, gc=False):
     marks: str  # of the mounts that are ours now
     blocked: list[Injection]  # their mounts were left out
     earlier: dict[int, VolumeMount]  # ours, from an earlier pass
+    stale: Sequence[int] = ()  # those of them that go
 
 
 def patch_mounts(
     draft: Draft, path: str, container: Container, plan: Plan, volumes: Volumes, recorded: Holds[str]
 ) -> Mounted:
+    if container.volume_devices:
+        _check_devices(container, plan)
     existing = container.volume_mounts or ()
     result = Mounted("", [], {})
     nearby: dict[int, VolumeMount] = {}  # the user's, at or under a path of ours
-    prefix, canonical, our_paths = volumes.prefix, plan.canonical, plan.paths
+    prefixes, canonical, our_paths = volumes.prefixes, plan.canonical, plan.paths
     for index, mount in enumerate(existing):
-        if mount.name.startswith(prefix) or (recorded and mark(mount) in recorded):
+        if mount.name.startswith(prefixes) or (recorded and mark(mount) in recorded):
             result.earlier[index] = mount
         elif canonical(mount.mount_path).startswith(our_paths):
             nearby[index] = mount
@@ -49,9 +55,20 @@ def patch_mounts(
             missing.append(naming.mount)
             result.marks += f" {naming.mount_mark}"
     if result.earlier:
-        drop += keep_matching(result.earlier, missing)
+        result.stale = keep_matching(result.earlier, missing)
+        drop += result.stale
     draft.edit(f"{path}/volumeMounts", existing, drop, missing)
     return result
+
+
+def _check_devices(container: Container, plan: Plan) -> None:
+    """We never remove a block device, and cannot work around one."""
+    for device in container.volume_devices or ():
+        if device.name.startswith(OUR_PREFIX) or plan.canonical(device.device_path).startswith(plan.paths):
+            message = (
+                f"Block device {quote(device.name)} of container {quote(container.name)} has a name or path of ours."
+            )
+            raise Refusal(Cause.PATH_CLASH, message)
 
 
 def _survey(

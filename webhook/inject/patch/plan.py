@@ -1,12 +1,14 @@
 """Merges the injections of one container, and prepares the entries that they become."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
 from webhook.inject.injection import File, Injection, Mount, SecretKey, Template, Text, Variable
+from webhook.inject.memory import remembered
 from webhook.inject.patch.record import mark
-from webhook.inject.paths import canonical_form, native
+from webhook.inject.patch.unrecorded import SECRET_VARIABLES
+from webhook.inject.paths import canonical_form
 from webhook.inject.pod import EnvVar, SecretKeyRef, ValueFrom, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
@@ -62,12 +64,8 @@ class Plan:
     types: frozenset[str]
     size: int  # about how many bytes it adds to a container
 
-    def without_mounts_of(self, blocked: list[Injection]) -> "Plan":
-        injections = tuple(each.without_mounts if each in blocked else each for each in self.injections)
-        return plan_for(injections, self.skip_env, self.windows)
 
-
-@lru_cache(maxsize=1024)
+@remembered
 def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], windows: bool) -> Plan:
     """The injections come stronger first, which settles two that set one variable."""
     removed = frozenset[str]().union(*(injection.remove_env for injection in injections)) - skip_env
@@ -92,7 +90,9 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         entries=tuple(planned.entry for planned in ordered),
         marks=" ".join(planned.mark for planned in ordered),
         displaced=removed | {planned.entry.name for planned in ordered if planned.policy == "Replace"},
-        contested=removed.union(*(planned.yields_to for planned in ordered), *(each.rivals for each in injections)),
+        contested=removed.union(
+            SECRET_VARIABLES, *(planned.yields_to for planned in ordered), *(each.rivals for each in injections)
+        ),
         appended=tuple(planned.entry for planned in ordered if planned.policy == "Append"),
         annotations={key: value for each in injections for key, value in each.annotations.items()},
         got={each.origin: each.digest for each in injections},
@@ -102,18 +102,42 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
     )
 
 
+@remembered
+def without_mounts_of(blocked: tuple[Injection, ...], plan: Plan) -> Plan:
+    """What is left for a container whose own mounts are in the way: no variable may point into what it lacks."""
+    paths = [re.escape(mount.path) + r"(?![-\w.])" for each in blocked for mount in each.mounts]
+    files = [v.name for each in blocked for v in each.env if isinstance(v.value, File)]
+    mention = re.compile(
+        "|".join([rf"(?<![-\w./])(?:{'|'.join(paths)})", *(re.escape(f"$({name})") for name in files)])
+    )
+
+    def what_is_left(injection: Injection) -> Injection:
+        env = [v for v in injection.env if not (isinstance(v.value, Template) and mention.search(v.value.text))]
+        if injection not in blocked:
+            return replace(injection, env=env)
+        return replace(injection, mounts=(), annotations={}, env=[v for v in env if not isinstance(v.value, File)])
+
+    return plan_for(tuple(map(what_is_left, plan.injections)), plan.skip_env, plan.windows)
+
+
 def _distinct_paths(injections: tuple[Injection, ...], windows: bool) -> tuple[str, ...]:
-    holders: dict[str, Injection] = {}
+    """No object may mount at another's path, or over a file that another's variable points to."""
+    canonical = canonical_form(windows)
+    holders = {file: each for each in injections for file in _files(each, windows)}
     for injection in injections:
         for mount in injection.mounts:
-            holder = holders.setdefault(canonical_form(windows)(mount.path), injection)
+            holder = holders.setdefault(canonical(mount.path), injection)
             if holder is not injection:
                 raise Refusal(
                     Cause.PATH_CLASH,
                     f"{holder.origin} and {injection.origin} both mount at {quote(mount.path)}."
                     " Give one of them another mountPath.",
                 )
-    return tuple(holders)
+    return tuple(canonical(mount.path) for each in injections for mount in each.mounts)
+
+
+def _files(injection: Injection, windows: bool) -> frozenset[str]:
+    return frozenset(canonical_form(windows)(v.value.path) for v in injection.env if isinstance(v.value, File))
 
 
 def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> PlannedVariable:
@@ -123,7 +147,7 @@ def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> P
         case Text(text):
             entry = EnvVar(variable.name, text.replace("$", "$$"))
         case File() as file:
-            entry = EnvVar(variable.name, file.pattern.format(native(file.path, windows)))
+            entry = EnvVar(variable.name, file.spelled(windows))
         case SecretKey(secret, key):
             entry = EnvVar(variable.name, value_from=ValueFrom(SecretKeyRef(secret, key)))
     policy = variable.on_conflict or injection.on_conflict
@@ -135,8 +159,7 @@ def _plan_mount(mount: Mount, injection: Injection, windows: bool) -> PlannedMou
         volume, entry = {"name": name, **mount.volume.source}, VolumeMount(name, mount.path, read_only=True)
         return Naming(volume, mark(volume), entry, mark(entry))
 
-    files = (canonical_form(windows)(v.value.path) for v in injection.env if isinstance(v.value, File))
     fallback = names.generated_name(injection.origin, mount.volume.name)
     return PlannedMount(
-        canonical_form(windows)(mount.path), frozenset(files), under(mount.volume.name), under(fallback)
+        canonical_form(windows)(mount.path), _files(injection, windows), under(mount.volume.name), under(fallback)
     )

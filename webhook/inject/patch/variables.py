@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from webhook.inject.patch.operations import Add, Draft, Note
 from webhook.inject.patch.plan import Plan, PlannedVariable
+from webhook.inject.patch.unrecorded import refers_to_our_copy
 from webhook.inject.pod import Container, EnvVar
 
 _NAME = attrgetter("name")
@@ -22,23 +23,21 @@ def patch_variables(
     path = f"{path}/env"
     existing = container.env or ()
     contested = plan.contested.union(appended) if appended else plan.contested
-    if not contested.isdisjoint(map(_NAME, existing)) and (theirs := _their_own(existing, contested, ours)):
+    entries, marks = plan.entries, plan.marks
+    drop: Sequence[int] = ()
+    if not contested.isdisjoint(map(_NAME, existing)):
+        ours = {*ours, *(index for index, variable in enumerate(existing) if refers_to_our_copy(variable))}
+        theirs = {index: each for index, each in enumerate(existing) if each.name in contested and index not in ours}
         conflict = _Conflict(draft, path, container.name, plan, theirs)
-        wanted = conflict.settle(appended or {})
+        wanted = conflict.settle({existing[index] for index in ours}, appended or {})
         entries, marks, drop = tuple(v.entry for v in wanted), " ".join(v.mark for v in wanted), conflict.drop
-    else:
-        entries, marks, drop = plan.entries, plan.marks, []
-    if ours and tuple(existing[index] for index in ours) == entries:
+    if not ours:
+        draft.edit(path, existing, drop, entries, first=True)  # so that $(NAME) in the user's expands
+    elif tuple(existing[index] for index in sorted(ours)) == entries:
         draft.edit(path, existing, drop, ())
     else:
-        # Ours go first, so that $(NAME) in the user's expands.
         draft.edit(path, existing, [*drop, *ours], entries, first=True)
     return marks
-
-
-def _their_own(existing: Sequence[EnvVar], names: Collection[str], ours: Collection[int]) -> dict[int, EnvVar]:
-    earlier = set(ours)
-    return {index: each for index, each in enumerate(existing) if each.name in names and index not in earlier}
 
 
 class _Conflict:
@@ -52,9 +51,10 @@ class _Conflict:
             variable.name: index for index, variable in theirs.items() if variable.name not in plan.displaced
         }
 
-    def settle(self, appended: Mapping[str, list[str]]) -> list[PlannedVariable]:
+    def settle(self, earlier: set[EnvVar], appended: Mapping[str, list[str]]) -> list[PlannedVariable]:
         self._take_back(appended)
-        wanted = [variable for variable in self._plan.variables if self._is_set(variable)]
+        # One that is there already stays, even if another webhook has since added a rival after it.
+        wanted = [variable for variable in self._plan.variables if self._is_set(variable) or variable.entry in earlier]
         self._draft.notes += [*self._displacements(), *self._rivalries()]
         return wanted
 

@@ -12,17 +12,17 @@ from webhook.resources.names import OUR_PREFIX
 
 
 class Volumes:
-    __slots__ = ("_existing", "_ours", "_theirs", "prefix", "wanted")
+    __slots__ = ("_existing", "_ours", "_theirs", "_wanted", "prefixes")
 
-    def __init__(self, spec: PodSpec, record: Record | None, prefix: str | tuple[()] = OUR_PREFIX) -> None:
-        self.prefix = prefix  # of the volumes that are ours whatever the record says
-        self.wanted: dict[str, Naming] = {}
+    def __init__(self, spec: PodSpec, record: Record | None, prefixes: tuple[str, ...] = (OUR_PREFIX,)) -> None:
+        self.prefixes = prefixes  # of the volumes that are ours whatever the record says
+        self._wanted: dict[str, Naming] = {}
         self._existing = spec.volumes or ()
         self._ours: dict[int, Json] = {}
         self._theirs: dict[str, PodVolume] = {}
         recorded = _recorded(spec, record) if record else ()
         for index, volume in enumerate(self._existing):
-            if volume.name.startswith(prefix) or volume.name in recorded:
+            if volume.name.startswith(prefixes) or volume.name in recorded:
                 self._ours[index] = volume.decoded()
             else:
                 self._theirs[volume.name] = volume
@@ -34,17 +34,22 @@ class Volumes:
         if name in self._theirs:
             if self.stands_in(name, mount):
                 return usual
-        elif self.wanted.setdefault(name, usual).volume_mark == usual.volume_mark:
+        elif self._wanted.setdefault(name, usual).volume_mark == usual.volume_mark:
             return usual
-        return self.wanted.setdefault(mount.fallback.mount.name, mount.fallback)
+        return self._wanted.setdefault(mount.fallback.mount.name, mount.fallback)
 
     def stands_in(self, name: str, mount: PlannedMount) -> bool:
         """Whether the user's volume of this name holds the files that ours would."""
         return name in self._theirs and holds_the_same(self._theirs[name].decoded(), mount.usual.volume)
 
-    def write(self, draft: Draft) -> None:
-        missing = [naming.volume for naming in self.wanted.values()]
-        draft.edit("/spec/volumes", self._existing, keep_matching(self._ours, missing), missing)
+    def write(self, draft: Draft) -> str:
+        """Returns the marks of the volumes that are ours now."""
+        missing, marks = [], ""
+        for naming in self._wanted.values():
+            missing.append(naming.volume)
+            marks += f" {naming.volume_mark}"
+        draft.edit("/spec/volumes", self._existing, keep_matching(self._ours, missing) if self._ours else (), missing)
+        return marks
 
 
 def _recorded(spec: PodSpec, record: Record) -> Container[str]:

@@ -16,6 +16,7 @@ TRUST_VARIABLES = (
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "DENO_CERT",
 )
+JAVA_VARIABLE = "JAVA_TOOL_OPTIONS"
 _JAVA_OPTIONS = (
     "-Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=PKCS12"
     f" -Djavax.net.ssl.trustStorePassword={TRUSTSTORE_PASSWORD}"
@@ -31,8 +32,12 @@ def describe(bundle: BundleSpec, name: str, setting: Setting) -> Injection:
         return Injection([mount])
     env = [Variable(variable, file) for variable in TRUST_VARIABLES]
     if bundle.java:
-        env.append(Variable("JAVA_TOOL_OPTIONS", File(directory, TRUSTSTORE_FILE, _JAVA_OPTIONS), "Append"))
+        env.append(Variable(JAVA_VARIABLE, java_options(directory), "Append"))
     return Injection([mount], env)
+
+
+def java_options(directory: str) -> File:
+    return File(directory, TRUSTSTORE_FILE, _JAVA_OPTIONS)
 
 
 def _source(bundle: BundleSpec, setting: Setting) -> Json:
