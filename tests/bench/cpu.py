@@ -39,15 +39,15 @@ RATIOS = [
 def measure(settings):
     with ExitStack() as stack:
         loads = _aws_loads(settings, stack) | _resource_loads(settings, stack)
-        for _ in range(settings.pick(full=5, quick=1)):
+        for _ in range(settings.pick(full=15, quick=5)):
             for load in loads.values():
-                load.run_round(settings.pick(full=1.5, quick=0.5))
+                load.run_round(settings.pick(full=0.4, quick=0.25))
     for name, load in loads.items():
         spread = f"{number(min(load.rounds))} to {number(max(load.rounds))}"
         yield Figure(name, load.median, "µs", note=f"{spread}; reviews of {load.review_bytes / 1000:.1f} KB")
     for name, base, at_most in RATIOS:
         if base in loads:
-            yield Figure(f"{name} / {base}", loads[name].median / loads[base].median, "x", at_most)
+            yield Figure(f"{name} / {base}", loads[name].ratio_to(loads[base]), "x", at_most)
 
 
 def _aws_loads(settings, stack):

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+import time
 from pathlib import Path
 
 from tests.harness.processes import run
@@ -14,6 +15,7 @@ from tests.harness.programs import system_program
 # Goes before a server's command. Everything else inherits the other cores from the benchmark.
 ON_SERVER_CORE = ("taskset", "--cpu-list", SERVER_CORE)
 
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNET = 0x40000000
 
 
@@ -30,15 +32,16 @@ def description():
 
 def leave_network():
     """From here on this thread and all that it starts have only loopback. The peer listens on every interface."""
-    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+    if _LIBC.unshare(_CLONE_NEWNET):
         sys.exit(f"--peer needs root, to make a network namespace: {os.strerror(ctypes.get_errno())}")
     run([system_program("ip", "iproute2"), "link", "set", "lo", "up"])
 
 
 def cpu_seconds(process):
     """User and system time, over all its threads."""
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    clock = ctypes.c_int()
+    assert _LIBC.clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
 
 
 def resident_mib(process):

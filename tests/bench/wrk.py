@@ -14,7 +14,7 @@ from tests.harness.programs import system_program
 
 CONNECTIONS = 32
 _SCRIPT = Path(__file__).with_name("wrk.lua")
-_WARM_UP_SECONDS = 0.2  # twenty ticks of the CPU clock: enough to size the real runs
+_WARM_UP_SECONDS = 0.2  # enough to size the real runs
 
 
 class Load:
@@ -31,6 +31,10 @@ class Load:
     @property
     def median(self):
         return statistics.median(self.rounds)
+
+    def ratio_to(self, base):
+        """Round by round, since a shared machine's speed drifts from one second to the next."""
+        return statistics.median(ours / theirs for ours, theirs in zip(self.rounds, base.rounds, strict=True))
 
     def run_round(self, seconds):
         # At least one pass over the reviews, or a cache could hold all that a short round sends.
