@@ -22,7 +22,7 @@ from webhook.resources.text import InputError
 T = TypeVar("T")
 
 # Small enough that decoding one page does not hold up an admission.
-PAGE_SIZE = 200
+PAGE_SIZE = 100
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"

@@ -21,7 +21,8 @@ T = TypeVar("T", bound=Object)
 Name = tuple[str, str]  # namespace and name
 
 _LONGEST_PAUSE = 5
-_BUSY_SECONDS = 0.001  # how long a list may keep the loop from admissions
+# A relist works this long and then rests. Merely yielding would not do: a request takes several turns of the loop.
+_WORK_SECONDS, _REST_SECONDS = 0.0002, 0.001
 
 
 class _Event(msgspec.Struct):
@@ -82,8 +83,8 @@ class Watch(ABC, Generic[T]):
             pause_at = 0.0
             for item in page.items or ():
                 if time.monotonic() > pause_at:
-                    await asyncio.sleep(0)
-                    pause_at = time.monotonic() + _BUSY_SECONDS
+                    await asyncio.sleep(_REST_SECONDS if self.synced.is_set() else 0)
+                    pause_at = time.monotonic() + _WORK_SECONDS
                 seen.add((item.metadata.namespace, item.metadata.name))
                 self.put(item)
         self.keep_only(seen)
