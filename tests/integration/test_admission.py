@@ -211,3 +211,12 @@ def test_inject_reads_the_current_cluster(cluster, everywhere):
     namespace = cluster.namespace(None)
     result = cluster.cli("inject", "-f", "-", "-n", namespace, "-o", "json", input=json.dumps(pod("web")), check=True)
     assert list(env(json.loads(result.stdout))) == ["IDENTITY_TOKEN_FILE"]
+
+
+def test_kubectl_get_lists_all_four_kinds_with_their_state(cluster, everywhere):
+    sources = [{"inline": Authority("corp").pem}]
+    cluster.apply(resource("CABundle", "corp", cluster.namespace(), usage="Mount", sources=sources))
+    cluster.kubectl("api-resources")  # its cache of categories predates the CRDs
+    rows = [line.split() for line in cluster.kubectl("get", "identity-webhook", "-A").stdout.splitlines()]
+    assert ["cabundle.identity-webhook.io/corp", "Mount", "True", "Synced", "1/1", "1"] in [row[1:7] for row in rows]
+    assert ["clusteridentity.identity-webhook.io/vault", "token", "True", "Valid"] in [row[:4] for row in rows]
