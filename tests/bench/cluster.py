@@ -30,10 +30,11 @@ class PinnedInstallation(Installation):
 
 
 @contextmanager
-def installed(directory, *, audit=False, niceness=0):
-    """`niceness` is the control plane's. Above 0, it gives way to a client on the same core."""
+def installed(directory, *, audit=False, yielding=False):
+    """A `yielding` control plane gives way at once to a client on the same core."""
     with ExitStack() as stack:
-        # On Linux, niceness belongs to a thread and passes to its children.
-        with ThreadPoolExecutor(initializer=os.nice, initargs=(niceness,)) as pool:
+        # On Linux, the scheduling policy belongs to a thread and passes to its children.
+        policy = os.SCHED_IDLE if yielding else os.SCHED_OTHER
+        with ThreadPoolExecutor(initializer=os.sched_setscheduler, initargs=(0, policy, os.sched_param(0))) as pool:
             control_plane = pool.submit(stack.enter_context, ControlPlane(directory, audit=audit)).result()
         yield stack.enter_context(PinnedInstallation(control_plane))

@@ -39,9 +39,9 @@ RATIOS = [
 def measure(settings):
     with ExitStack() as stack:
         loads = _aws_loads(settings, stack) | _resource_loads(settings, stack)
-        for _ in range(settings.pick(full=15, quick=5)):
+        for _ in range(settings.pick(full=9, quick=3)):
             for load in loads.values():
-                load.run_round(settings.pick(full=0.4, quick=0.25))
+                load.run_round(settings.pick(full=1, quick=0.5))
     for name, load in loads.items():
         spread = f"{number(min(load.rounds))} to {number(max(load.rounds))}"
         yield Figure(name, load.median, "µs", note=f"{spread}; reviews of {load.review_bytes / 1000:.1f} KB")

@@ -15,7 +15,7 @@ _SETTLING_SECONDS = 2
 
 def measure(settings):
     # The control plane shares its cores with the latency client, which must not have to wait for it.
-    with installed(settings.directory, audit=True, niceness=10) as installation:
+    with installed(settings.directory, audit=True, yielding=True) as installation:
         count = settings.pick(full=1000, quick=100)
         population, size = Population(installation, count), f"{count:,} namespaces, {count * ACCOUNTS_EACH:,} accounts"
         yield Figure("memory, empty cluster", _settled_mib(installation.webhook), "MiB")

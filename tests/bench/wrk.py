@@ -14,7 +14,8 @@ from tests.harness.programs import system_program
 
 CONNECTIONS = 32
 _SCRIPT = Path(__file__).with_name("wrk.lua")
-_WARM_UP_SECONDS = 0.2  # enough to size the real runs
+# Each run pays for its handshakes. In a shorter one they would pass for the cost of requests, and shrink every round.
+_WARM_UP_SECONDS = 0.6
 
 
 class Load:
