@@ -17,7 +17,9 @@ def anchors(page):
 
 
 def test_every_whole_resource_is_valid():
-    blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(apiVersion:.*?)```", page.read_text(), re.DOTALL)]
+    blocks = [
+        block for page in PAGES for block in re.findall(r"```yaml\n(apiVersion:.*?)```", page.read_text(), re.DOTALL)
+    ]
     assert blocks
     for block in blocks:
         assert FileState("identity-webhook", "default").add(load_documents(block.encode(), "page"), "page") == []
