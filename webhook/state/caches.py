@@ -48,8 +48,10 @@ class AccountCache(Watch[Object]):
         self._store.pop(name, None)
 
     def keep_only(self, names: set[Name]) -> None:
-        for name in self._store.keys() - names:
-            self.remove(name)
+        # Every listed one is in the store, so equal sizes spare us a comparison that would stall admissions.
+        if len(self._store) != len(names):
+            for name in self._store.keys() - names:
+                self.remove(name)
 
 
 class ResourceCache(Watch[Stored]):
