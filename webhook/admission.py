@@ -1,7 +1,6 @@
 """Gathers the facts about a pod, and hands them to the pure core. The server and every command come through here."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -16,7 +15,7 @@ from webhook.inject.wishes import Named, Wishes, read_wishes
 from webhook.kube.errors import ApiError
 from webhook.resources import names
 from webhook.resources.core import Namespace, ServiceAccount
-from webhook.resources.fields import DNS_NAME
+from webhook.resources.fields import is_object_name
 from webhook.resources.kinds import Resource
 from webhook.resources.text import did_you_mean, quote
 from webhook.state.state import LIVE_READ_SECONDS, State
@@ -83,7 +82,7 @@ class Admission:
         async with _live_reads():
             for named, resource in zip(wishes.named, cached, strict=True):
                 key = named.family.resolve(named.reference, namespace.name)
-                if resource is None and len(key.name) <= 253 and re.fullmatch(DNS_NAME, key.name):
+                if resource is None and is_object_name(key.name):
                     if not key.namespace:
                         namespace = await self.state.read_namespace(namespace.name) or namespace
                     resource = self._usable(await self.state.read_resource(key), namespace)

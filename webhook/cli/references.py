@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import DataKind
 from webhook.resources.identity import IdentitySpec
-from webhook.resources.kinds import Resource
+from webhook.resources.kinds import Resource, merged_spec
 
 
 class Reference(NamedTuple):
@@ -29,7 +29,7 @@ def named_by(resource: Resource) -> Iterator[Reference]:
 
 def mounted_by_pods(resource: Resource) -> tuple[DataKind, str] | None:
     """What must exist in a pod's own namespace before it can start."""
-    if isinstance(resource.spec, BundleSpec) and resource.spec.sources:
+    if merged_spec(resource):
         return "ConfigMap", resource.generated_name
     if secret := next(named_by(resource), None):
         return "Secret", secret.name if resource.key.namespace else resource.generated_name

@@ -11,9 +11,9 @@ from webhook.admission import Admission
 from webhook.inject.annotated import CloudAnnotations
 from webhook.inject.pod import Pod
 from webhook.resources import names
-from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import Json
 from webhook.resources.documents import LARGEST_FILE, load_documents
+from webhook.resources.kinds import merged_spec
 from webhook.resources.text import InputError, printable
 from webhook.state.files import FileState, read_file
 from webhook.state.state import State
@@ -60,7 +60,7 @@ async def open_source(
 async def load_files(config: Sequence[Path], namespace: str, home: str | None = None) -> FileState:
     state = FileState(home or names.PRODUCT, namespace)
     state.load(config)
-    if any(isinstance(resource.spec, BundleSpec) and resource.spec.sources for resource in state.catalog):
+    if any(map(merged_spec, state.catalog)):
         from webhook.state.offline import build_statuses  # only merged bundles need the certificate libraries
 
         await build_statuses(state)

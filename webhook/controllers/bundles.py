@@ -11,10 +11,10 @@ from webhook.controllers.publisher import Outcome, Product, Publisher
 from webhook.controllers.reconciler import Reconciler, timestamp
 from webhook.pki.contents import Contents
 from webhook.pki.history import History
-from webhook.resources.kinds import BUNDLES, Key, Resource
+from webhook.resources.kinds import BUNDLES, Key, Resource, merged_spec
 from webhook.resources.status import BundleStatus, Reason
 from webhook.resources.text import count
-from webhook.state.building import Build, Builder, history_name, merged_spec, read_history
+from webhook.state.building import Build, Builder, history_name, read_history
 from webhook.state.cluster import ClusterState
 
 _MOST_WARNINGS = 20

@@ -10,7 +10,6 @@ from webhook.inject.candidates import Level, ResourceCandidate
 from webhook.inject.injection import Injection
 from webhook.inject.patch.ephemeral import patch_ephemeral
 from webhook.inject.patch.operations import Draft, Note, Operation
-from webhook.inject.patch.plan import plan_for
 from webhook.inject.patch.pod import patch_pod
 from webhook.inject.pod import Container, Pod
 from webhook.inject.refusal import Cause, Refusal
@@ -70,12 +69,12 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
     """Gives each new ephemeral container the strongest Trust bundle whose volume the pod has."""
     draft = Draft()
     known = {container.name for container in old.spec.ephemeral_containers or ()}
-    wishes, windows = contest.wishes, contest.surroundings.traits.windows
+    wishes = contest.wishes
     for index, container in enumerate(pod.spec.ephemeral_containers or ()):
         if container.name in known or container.name in wishes.skip_containers or index >= MOST_CONTAINERS:
             continue
         for bundle in _trust_bundles(contest, container, pod):
-            if patch_ephemeral(draft, index, container, pod.spec, plan_for((bundle,), wishes.skip_env, windows)):
+            if patch_ephemeral(draft, index, container, pod.spec, bundle, wishes.skip_env):
                 break
     return Decision(draft.operations, _few(list(_as_warnings(draft.notes))), types=["trust"])
 

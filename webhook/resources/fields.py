@@ -1,5 +1,6 @@
 """The building blocks of the models: a base class, and kinds of text with their shapes."""
 
+import re
 from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
@@ -27,10 +28,11 @@ ATOMIC = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
+_LONGEST_NAME = 253
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _FILE = r"\.?[-\w][-\w.]*"  # so never "." or ".."
 
-ObjectName = Annotated[str, shape(DNS_NAME, "an object's name in lower case, such as corp-ca", 253)]
+ObjectName = Annotated[str, shape(DNS_NAME, "an object's name in lower case, such as corp-ca", _LONGEST_NAME)]
 ContainerName = Annotated[str, shape(DNS_LABEL, "a container's name, such as app", 63)]
 LabelKey = Annotated[str, shape(f"({DNS_NAME}/)?{_LABEL_PART}", "a label's key, such as example.com/team", 317)]
 LabelValue = Annotated[str, shape(f"({_LABEL_PART})?", "a label's value, such as web", 63)]
@@ -49,3 +51,7 @@ Audience = Annotated[str, shape("[!-~]+", "an audience with no spaces, such as v
 SHORTEST_TOKEN_LIFE = 600
 LONGEST_TOKEN_LIFE = 2**32
 TokenLife = Annotated[int, Meta(ge=SHORTEST_TOKEN_LIFE, le=LONGEST_TOKEN_LIFE)]
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= _LONGEST_NAME and re.fullmatch(DNS_NAME, text) is not None

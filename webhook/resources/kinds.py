@@ -103,3 +103,8 @@ class Resource:
 
     def __str__(self) -> str:
         return str(self.key)
+
+
+def merged_spec(resource: Resource | None) -> BundleSpec | None:
+    """Its spec, if it is a bundle with `sources`."""
+    return resource.spec if resource and isinstance(resource.spec, BundleSpec) and resource.spec.sources else None

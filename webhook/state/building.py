@@ -13,7 +13,7 @@ from webhook.pki.read import read_certificates
 from webhook.resources import names
 from webhook.resources.bundle import BundleSpec, Source
 from webhook.resources.core import DataKind, DataObject, Metadata, Namespace
-from webhook.resources.kinds import BUNDLES, Key, Resource
+from webhook.resources.kinds import BUNDLES, Key, Resource, merged_spec
 from webhook.resources.status import NotReady, Reason
 from webhook.resources.text import InputError, quote
 from webhook.state.state import State
@@ -23,10 +23,6 @@ Reader = Callable[[DataKind, str, str], Awaitable[DataObject | None]]
 DEEPEST_INHERITANCE = 16
 # Of several problems, the one to name. A missing source comes last, as it may be on its way.
 _URGENCY = {Reason.CYCLE: 2, Reason.SOURCE_MISSING: 0}
-
-
-def merged_spec(resource: Resource | None) -> BundleSpec | None:
-    return resource.spec if resource and isinstance(resource.spec, BundleSpec) and resource.spec.sources else None
 
 
 def history_name(resource: Resource) -> str:

@@ -1,7 +1,6 @@
 """State from manifests, with no cluster."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ import msgspec
 from webhook.resources import names
 from webhook.resources.core import DataKind, DataObject, Json, Metadata, Namespace, Object, ServiceAccount
 from webhook.resources.documents import LARGEST_FILE, load_documents
-from webhook.resources.fields import DNS_NAME
+from webhook.resources.fields import is_object_name
 from webhook.resources.kinds import KINDS, Key, Kind, Resource
 from webhook.resources.parse import parse, spec_problems
 from webhook.resources.text import InputError, closest, did_you_mean, printable, quote
@@ -161,7 +160,7 @@ def _envelope_problems(document: Json) -> Iterator[str]:
             if name not in known:
                 yield f"{prefix}{printable(name)}: is an unknown field.{did_you_mean(name, known)}"
     name = metadata.get("name")
-    if not isinstance(name, str) or len(name) > 253 or not re.fullmatch(DNS_NAME, name):
+    if not isinstance(name, str) or not is_object_name(name):
         yield f"metadata.name: must be a name in lower case, such as corp-ca, not {quote(name or '')}"
 
 

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from webhook.resources.kinds import merged_spec
 from webhook.resources.status import BundleStatus, Condition, NotReady, Reason
-from webhook.state.building import Builder, merged_spec
+from webhook.state.building import Builder
 from webhook.state.state import State
 
 

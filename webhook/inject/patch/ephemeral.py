@@ -2,24 +2,25 @@
 
 from dataclasses import replace
 
-from webhook.inject.injection import Mount, Volume
+from webhook.inject.injection import Injection, Mount, Volume
 from webhook.inject.patch.mounts import patch_mounts
 from webhook.inject.patch.operations import Draft
-from webhook.inject.patch.plan import Plan, plan_for, without_mounts_of
+from webhook.inject.patch.plan import plan_for, without_mounts_of
 from webhook.inject.patch.variables import patch_variables
 from webhook.inject.patch.volumes import Volumes, holds_the_same
 from webhook.inject.pod import Container, PodSpec
 
 
-def patch_ephemeral(draft: Draft, index: int, container: Container, spec: PodSpec, plan: Plan) -> bool:
-    """Serves the container if the pod has the plan's volume, under our name or the user's."""
-    (injection,) = plan.injections
+def patch_ephemeral(
+    draft: Draft, index: int, container: Container, spec: PodSpec, injection: Injection, skip_env: frozenset[str]
+) -> bool:
+    """Serves the container if the pod has the injection's volume, under our name or the user's."""
     (mount,) = injection.mounts
     holder = next((each for each in spec.volumes or () if holds_the_same(each.decoded(), mount.volume.source)), None)
     if holder is None:
         return False
     renamed = replace(injection, mounts=[Mount(Volume(holder.name, mount.volume.source), mount.path)])
-    plan = plan_for((renamed,), plan.skip_env, plan.windows)
+    plan = plan_for((renamed,), skip_env, spec.traits.windows)
     path = f"/spec/ephemeralContainers/{index}"
     # No earlier pass has served this container, so even a mount of a volume of ours is the user's own doing.
     mounted = patch_mounts(draft, path, container, plan, Volumes(spec, None, prefixes=()), recorded=())
