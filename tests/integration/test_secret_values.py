@@ -45,17 +45,19 @@ def indiscreet(cluster):
     kinds = {"ValidatingAdmissionPolicy": policy, "ValidatingAdmissionPolicyBinding": binding}
     for kind, spec in kinds.items():
         cluster.api.create(base | {"kind": kind, "spec": spec})
-    eventually(lambda: leaks(attempt(cluster, objects.secret("probe", namespace, {"tls.key": MARKER}))))
+    # A policy takes a second to come into force.
+    eventually(lambda: leaks(refusal_of(cluster, objects.secret("probe", namespace, {"tls.key": MARKER}))))
     yield namespace
     for kind in kinds:
         cluster.api.delete(kind, "indiscreet")
 
 
-def attempt(cluster, obj):
+def refusal_of(cluster, obj):
     try:
-        return json.dumps([cluster.api.create(obj, dry_run=True), cluster.api.warnings])
+        cluster.api.create(obj, dry_run=True)
     except ApiError as error:
         return error.message
+    return ""
 
 
 def leaks(text):
