@@ -40,6 +40,8 @@ class ControlPlane:
     """A context manager. Its state and logs go in `directory`.
 
     Each gate of GATED_APIS is on where the version has it, unless `feature_gates` maps it to False.
+    With `real_services`, a webhook is reached through its Service's endpoints. Without a kube-proxy, a call to the
+    cluster IP would leave this machine.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class ControlPlane:
         *,
         feature_gates: Mapping[str, bool] | None = None,
         audit: bool = False,
+        real_services: bool = False,
         authority: Authority | None = None,
         address: str = "127.0.0.1",
     ) -> None:
@@ -61,7 +64,7 @@ class ControlPlane:
         self.version = _version()
         available = [gate for gate, apis in GATED_APIS.items() if self.version >= min(apis)]
         self.feature_gates = {gate: (feature_gates or {}).get(gate, True) for gate in available}
-        self._audit = audit
+        self._audit, self._real_services = audit, real_services
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._cleanup = ExitStack()
 
@@ -128,6 +131,7 @@ class ControlPlane:
             f"--service-cluster-ip-range={SERVICE_NETWORK}",
             # A loopback address is not a valid endpoint for the `kubernetes` Service.
             f"--endpoint-reconciler-type={'none' if ipaddress.ip_address(self.address).is_loopback else 'lease'}",
+            f"--enable-aggregator-routing={str(self._real_services).lower()}",
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
             "--allow-privileged",

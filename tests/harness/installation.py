@@ -86,7 +86,8 @@ class Installation:
         name = name or f"ns-{next(_numbers)}"
         labels = ({INJECT: inject} if inject else {}) | (labels or {})
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
-        eventually(lambda: self.api.find("ServiceAccount", "default", name))
+        # After a restart of the API server, the controller manager may stay away for most of a minute.
+        eventually(lambda: self.api.find("ServiceAccount", "default", name), 120)
         if grant:
             self.grant(name)
         return name
@@ -118,8 +119,18 @@ class Installation:
         return eventually(settled, timeout)
 
     def apply(self, resource, **expected):
-        """Applies one of our four kinds and waits for it to settle, by which time admission knows it too."""
+        """Applies one of our four kinds and waits for it to settle, by which time admission knows its spec."""
         return self.settle(self.api.apply(resource), **expected)
+
+    def wait_for_digest(self, bundle, namespace):
+        """Admission hears of a settled bundle's status by a watch, a moment after we do."""
+        probe, digest = objects.pod(namespace=namespace), bundle["status"]["digest"]
+        eventually(lambda: digest in objects.annotations(self.api.create(probe, dry_run=True)).get(RECORD, ""))
+
+    def crashes(self):
+        """Exceptions in the log of any replica so far, stopped ones included."""
+        logs = self.control_plane.directory.glob("webhook-*.log")
+        return [line for log in logs for line in log.read_text().splitlines() if '"exception":' in line]
 
     def clear(self):
         """Deletes all objects of our kinds, so that one test's cluster defaults do not reach the next one's pods."""

@@ -18,5 +18,4 @@ def cluster(shared_installation):
     """A real API server with the webhook running. A test works in new namespaces, and leaves the webhook up."""
     yield shared_installation
     shared_installation.clear()
-    crashes = [record for record in shared_installation.webhook.records() if "exception" in record]
-    assert crashes == []
+    assert shared_installation.crashes() == []

@@ -1,6 +1,7 @@
 """Who gets injected, through the real API server and the shipped registration."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -145,13 +146,14 @@ def test_objects_created_back_to_back_are_never_missed(cluster):
 def test_an_admission_that_hits_the_caches_makes_no_api_call(cluster, everywhere):
     namespace = cluster.namespace()
     cluster.apply(resource("Identity", "own", namespace, certificate={"secret": {"name": "tls"}}))
-    already = len(cluster.control_plane.audit_events())
+    started = datetime.now(UTC)
     for _ in range(20):
         assert env(cluster.api.create(pod(namespace=namespace, annotations={"identity-webhook.io/identities": "own"})))
     calls = [
         event["requestURI"]
-        for event in cluster.control_plane.audit_events()[already:]
+        for event in cluster.control_plane.audit_events()
         if event["user"]["username"].endswith(":identity-webhook") and event["verb"] != "watch"
+        if datetime.fromisoformat(event["requestReceivedTimestamp"]) >= started
     ]
     assert [call for call in calls if "/leases/" not in call] == []
 
@@ -168,7 +170,8 @@ def test_a_stored_pod_sent_again_changes_nothing(cluster):
     }.items():
         cluster.apply(resource("Identity", name, namespace, podSelector={}, **spec))
     sources = [{"inline": Authority("corp").pem}]
-    cluster.apply(resource("CABundle", "corp", namespace, podSelector={}, usage="Trust", java=True, sources=sources))
+    corp = resource("CABundle", "corp", namespace, podSelector={}, usage="Trust", java=True, sources=sources)
+    cluster.wait_for_digest(cluster.apply(corp), namespace)
     stored = cluster.api.create(pod(namespace=namespace))
     copy = pod("copy", namespace, annotations=stored["metadata"]["annotations"], **stored["spec"])
     injected = cluster.webhook.metric("admissions_total", outcome="injected")

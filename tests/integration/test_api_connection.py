@@ -204,6 +204,9 @@ def test_a_silent_watch_times_out_and_lists_again(cluster, namespace, tmp_path):
 
 
 def test_a_watch_that_is_answered_410_lists_again(cluster, namespace):
+    cluster.control_plane.stop_api_server()  # so that it forgets what came before
+    cluster.control_plane.start_api_server()
+
     class FarBehind(Accounts):
         async def load(self):
             version = await super().load()

@@ -23,7 +23,8 @@ def shop(cluster):
 
 def new_ca(cluster, namespace):
     sources = [{"inline": Authority("corp").pem}]
-    cluster.apply(resource("CABundle", "corp", namespace, podSelector={}, usage="Trust", sources=sources))
+    corp = resource("CABundle", "corp", namespace, podSelector={}, usage="Trust", sources=sources)
+    cluster.wait_for_digest(cluster.apply(corp), namespace)
 
 
 def deploy(cluster, namespace, name, **fields):

@@ -137,5 +137,6 @@ def test_with_keep_the_originals_mount_stays_and_a_warning_says_so(cluster, orig
 
 @pytest.mark.parametrize("original", ["azure_1_5", "aws", "gcp_direct", "gcp_gcloud"])
 def test_there_is_no_warning_when_the_original_came_first(cluster, original):
-    cluster.api.create(workload(cluster, original, {"before": original}))
+    stored = cluster.api.create(workload(cluster, original, {"before": original}))
     assert cluster.api.warnings == []
+    check(stored, original)

@@ -1,5 +1,7 @@
 """What the bundle controller remembers across a restart, and how replicas share it."""
 
+import time
+
 from tests.harness import objects
 from tests.harness.bundles import bundle, copy_name, copy_of, fingerprint, history_name, inline, joined, wait_for_copy
 from tests.harness.certificates import Authority
@@ -118,7 +120,7 @@ def test_a_leader_stands_down_when_another_holds_the_lease(cluster):
     cluster.api.patch("Lease", NAME, HOME, {"spec": {"holderIdentity": "another"}})
     eventually(lambda: webhook.metric("leader") == 0)
     own = cluster.api.apply(bundle("own", inline(NEW), namespace=namespace))
-    cluster.wait_for_admission()
+    time.sleep(1)  # a controller that still ran would have written by now
     wait_for_copy(cluster, own, namespace, OLD)
     cluster.api.patch("Lease", NAME, HOME, {"spec": {"holderIdentity": ""}})
     wait_for_copy(cluster, own, namespace, NEW)

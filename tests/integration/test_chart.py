@@ -272,7 +272,7 @@ class TestServingCertificate:
 @pytest.fixture(scope="class")
 def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
     """One for each class, since Helm and kubectl would fight over the same names."""
-    with ControlPlane(tmp_path_factory.mktemp("chart"), audit=True) as cluster:
+    with ControlPlane(tmp_path_factory.mktemp("chart"), audit=True, real_services=True) as cluster:
         yield cluster
 
 
@@ -295,6 +295,7 @@ def is_refused(api: Api, obj: Object) -> bool:
     except ApiError as error:
         if 'failed calling webhook "enabled.identity-webhook.io"' not in error.message:
             raise
+        assert "no endpoints available" in error.message  # so nothing was dialled
         return True
     return False
 
@@ -444,7 +445,7 @@ class TestWhileTheWebhookIsDown:
             return self.failed_open(cluster, created) == tried
 
         # The API server reads a namespace's labels from a cache.
-        assert eventually(create, timeout=5)
+        assert eventually(create)
 
     def test_an_enabled_namespace_refuses_all_but_disabled_and_mirror_pods(self, cluster: ControlPlane) -> None:
         assert is_refused(cluster.api, pod("shop", annotations={"team": "shop"}))

@@ -109,7 +109,7 @@ def test_the_copy_goes_when_the_identity_stops_needing_it(cluster, tenant, sourc
     cluster.apply(hub(source, only(tenant)))
     token = objects.resource("ClusterIdentity", "hub", namespaceSelector=only(tenant), token={"audience": "hub"})
     cluster.apply(token, reason="Valid")
-    assert copy_in(cluster, tenant) is None
+    eventually(lambda: copy_in(cluster, tenant) is None)
 
 
 def test_what_changed_while_the_webhook_was_down_is_caught_up(cluster, tenant, source):

@@ -28,7 +28,7 @@ serial = itertools.count()
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
-    with ControlPlane(tmp_path_factory.mktemp("privileges")) as cluster:
+    with ControlPlane(tmp_path_factory.mktemp("privileges"), real_services=True) as cluster:
         for name in HOME, GRANTED, TENANT:
             cluster.api.create({"kind": "Namespace", "metadata": {"name": name}})
         install(cluster)

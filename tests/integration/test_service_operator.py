@@ -106,7 +106,7 @@ def test_it_does_not_pass_for_the_copy_that_pods_need(cluster):
     cluster.api.create(objects.secret(namespace, HOME, {"AZURE_CLIENT_SECRET": "s"}))
     identity = cluster.apply(shared(namespace))
     cluster.api.delete("Secret", namespace, HOME)
-    assert cluster.settle(identity, ready=False, reason="SourceMissing")["status"]["built"]
+    eventually(lambda: cluster.settle(identity, ready=False, reason="SourceMissing")["status"]["built"])
     cluster.api.delete("Secret", generated_name("ClusterIdentity", "shared"), namespace)
     eventually(lambda: cluster.settle(identity, ready=False)["status"]["built"] is False)
     assert published(cluster, namespace)

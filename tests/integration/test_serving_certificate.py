@@ -36,7 +36,7 @@ def own_installation(tmp_path_factory):
 def cluster(own_installation):
     eventually(lambda: is_at_rest(own_installation), PATIENCE)
     yield own_installation
-    assert [record for record in own_installation.webhook.records() if "exception" in record] == []
+    assert own_installation.crashes() == []
 
 
 def served(webhook, ca_pem):
