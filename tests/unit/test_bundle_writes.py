@@ -14,6 +14,7 @@ from webhook.controllers.publisher import CONCURRENT_WRITES, Product, Publisher
 from webhook.controllers.queue import WorkQueue
 from webhook.kube.client import connect
 from webhook.kube.errors import ApiError
+from webhook.kube.pace import REST_SECONDS
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.kinds import CLUSTER_CA_BUNDLE, Key, Resource
 
@@ -54,7 +55,7 @@ def pauses(monkeypatch):
     asked = []
 
     async def sleep(seconds):
-        asked.extend([seconds] if seconds else [])
+        asked.extend([seconds] if seconds > REST_SECONDS else [])
         await real_sleep(0)
 
     monkeypatch.setattr(asyncio, "sleep", sleep)

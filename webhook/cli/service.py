@@ -17,6 +17,7 @@ from webhook.controllers.leader import lead
 from webhook.controllers.serving_certificate import ServingCertificate
 from webhook.inject.annotated import CloudAnnotations
 from webhook.kube.client import connect
+from webhook.pki.contents import public_roots
 from webhook.pki.serving import issue
 from webhook.resources import names
 from webhook.server.handler import Handler
@@ -86,6 +87,7 @@ class Service:
     async def _listen(self, server: AdmissionServer, tls: ServingTLS) -> None:
         self._waiting_for = "waiting for the serving certificate"
         await tls.loaded.wait()
+        public_roots()  # read now, or the first Trust bundle would stall an admission
         # What exists by now lives for ever, and a collection that walked it would stall an admission.
         gc.collect()
         gc.freeze()

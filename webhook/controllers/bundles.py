@@ -62,7 +62,7 @@ class Bundles(Reconciler):
         return build
 
     async def _distribute(self, resource: Resource, build: Build) -> None:
-        namespaces = self.served_namespaces(resource)
+        namespaces = await self.served_namespaces(resource)
         # A namespace that has not opted in gets nothing from us, not even a history.
         homes = [self.state.home_of(resource)] if namespaces or not resource.key.namespace else []
         saved = await self._save_history(resource, build, homes)

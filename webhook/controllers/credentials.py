@@ -56,7 +56,7 @@ class Credentials(Reconciler):
     async def reconcile(self, resource: Resource) -> None:
         spec = resource.spec
         assert isinstance(spec, IdentitySpec)
-        secrets = self._wanted(resource, spec)
+        secrets = await self._wanted(resource, spec)
         try:
             await self._publish(resource, spec, secrets)
         except NotReady as problem:
@@ -66,16 +66,16 @@ class Credentials(Reconciler):
         if secrets.error:
             raise secrets.error
 
-    def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
+    async def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
         copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
         for_operator = spec.azure.aso_secret_name if spec.azure else None
-        return _Secrets(copy, for_operator, self._namespaces(resource) if copy or for_operator else [])
+        return _Secrets(copy, for_operator, await self._namespaces(resource) if copy or for_operator else [])
 
-    def _namespaces(self, resource: Resource) -> list[str]:
+    async def _namespaces(self, resource: Resource) -> list[str]:
         """The operator needs no injection, so an Identity's own namespace gets its Secret without opting in."""
         if own := self.state.namespaces.get(resource.key.namespace):
             return [] if own.terminating else [own.name]
-        return self.served_namespaces(resource)
+        return await self.served_namespaces(resource)
 
     async def _publish(self, resource: Resource, spec: IdentitySpec, secrets: _Secrets) -> None:
         if not secrets.names:

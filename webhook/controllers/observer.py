@@ -13,6 +13,7 @@ from webhook import metrics
 from webhook.kube import apis
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
+from webhook.kube.pace import paced
 from webhook.kube.watch import Name, Watch
 from webhook.resources import names
 from webhook.resources.core import DataKind, DataObject, Metadata, Object
@@ -71,16 +72,21 @@ class _Feed(Watch[Object]):
         if not metadata.is_managed:
             self.remove(name)
             return
-        sighting = self.ours[name] = Sighting(metadata.resource_version, owner_of(metadata))
-        # Its owner may not expect it, and must then remove it.
-        self._wake({sighting.owner, *self.interested.get(name, ())})
+        sighting = Sighting(metadata.resource_version, owner_of(metadata))
+        if sighting != self.ours.get(name):
+            self.ours[name] = sighting
+            # Its owner may not expect it, and must then remove it.
+            self._wake({sighting.owner, *self.interested.get(name, ())})
 
     def remove(self, name: Name) -> None:
         self.ours.pop(name, None)
         self._wake(self.interested.get(name, ()))
 
-    def keep_only(self, names: set[Name]) -> None:
-        self.ours = {name: sighting for name, sighting in self.ours.items() if name in names}
+    def known(self) -> Iterable[Name]:
+        return self.ours
+
+    def listed(self) -> None:
+        super().listed()
         self._answer(None)  # any source may have changed while we were not watching
 
     def failed(self, error: ApiError) -> float:
@@ -152,8 +158,8 @@ class Observer:
                 raise grant_missing(namespace) from error
             raise
 
-    def unfollow(self, key: Key) -> None:
-        for place in self._interests.pop(key, ()):
+    async def unfollow(self, key: Key) -> None:
+        async for place in paced(self._interests.pop(key, ())):
             interested, name = self._feed(place).interested, (place.namespace, place.name)
             interested[name].discard(key)
             if not interested[name]:

@@ -11,6 +11,7 @@ from webhook.controllers.observer import Observer, Place, Sighting, owner_of
 from webhook.kube import apis
 from webhook.kube.backoff import backoff
 from webhook.kube.errors import ApiError
+from webhook.kube.pace import paced
 from webhook.resources.core import DataKind, DataObject, Object
 from webhook.resources.generated import generated_object
 from webhook.resources.kinds import Key, Resource
@@ -56,7 +57,7 @@ class Publisher:
         outcome, remaining = Outcome(), iter(namespaces)
 
         async def work() -> None:
-            for namespace in remaining:
+            async for namespace in paced(remaining):
                 await self._publish_one(owner, product, Place(product.kind, namespace, product.name), outcome)
 
         async with asyncio.TaskGroup() as tasks:

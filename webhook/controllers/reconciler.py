@@ -13,6 +13,7 @@ from webhook.controllers.publisher import Publisher
 from webhook.controllers.queue import WorkQueue
 from webhook.kube.apis import Api
 from webhook.kube.errors import ApiError
+from webhook.kube.pace import paced
 from webhook.resources.core import DataKind
 from webhook.resources.kinds import BrokenSpec, Family, Key, Resource
 from webhook.resources.status import Condition, NotReady, Reason, Status
@@ -61,11 +62,13 @@ class Reconciler(ABC):
             if resource.family is self.family:
                 self.queue.add(resource.key)
 
-    def served_namespaces(self, resource: Resource) -> list[str]:
+    async def served_namespaces(self, resource: Resource) -> list[str]:
         own = self.state.namespaces.get(resource.key.namespace)
-        possible = ([own] if own else []) if resource.key.namespace else self.state.namespaces.values()
+        possible = ([own] if own else []) if resource.key.namespace else list(self.state.namespaces.values())
         return [
-            each.name for each in possible if each.opted_in and not each.terminating and resource.is_usable_in(each)
+            each.name
+            async for each in paced(possible)
+            if each.opted_in and not each.terminating and resource.is_usable_in(each)
         ]
 
     def last_status(self, resource: Resource) -> Status:
@@ -110,8 +113,8 @@ class Reconciler(ABC):
         return NotReady(refused[first].reason, f"{refused[first]}{also}")
 
     async def _reconcile(self, key: Key) -> None:
+        await self.observer.unfollow(key)
         resource = self.state.catalog.get(key)
-        self.observer.unfollow(key)
         if resource is None:
             self.forget(key)
             # Without having seen the deletion, our cache may just be behind. The garbage collector covers the rest.

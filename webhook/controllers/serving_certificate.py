@@ -7,7 +7,7 @@ import asyncio
 import base64
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -43,7 +43,11 @@ class _Alarm(Watch[Object]):
     def remove(self, name: Name) -> None:
         self._changed.set()
 
-    def keep_only(self, names: set[Name]) -> None:
+    def known(self) -> Iterable[Name]:
+        return ()
+
+    def listed(self) -> None:
+        super().listed()
         self._changed.set()
 
 

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Generic, NoReturn, TypeVar
 
@@ -13,6 +14,7 @@ import msgspec
 from webhook.kube.backoff import backoff
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError, Status
+from webhook.kube.pace import REST_SECONDS, paced
 from webhook.resources.core import Object
 
 log = logging.getLogger(__name__)
@@ -21,8 +23,6 @@ T = TypeVar("T", bound=Object)
 Name = tuple[str, str]  # namespace and name
 
 _LONGEST_PAUSE = 5
-# A relist works this long and then rests. Merely yielding would not do: a request takes several turns of the loop.
-_WORK_SECONDS, _REST_SECONDS = 0.0002, 0.001
 
 
 class _Event(msgspec.Struct):
@@ -52,8 +52,13 @@ class Watch(ABC, Generic[T]):
     def remove(self, name: Name) -> None: ...
 
     @abstractmethod
-    def keep_only(self, names: set[Name]) -> None:
-        """A list is complete: whatever it did not name was deleted while we were not watching."""
+    def known(self) -> Iterable[Name]:
+        """What was put and not yet removed."""
+
+    def listed(self) -> None:
+        """A list is complete, and whatever it did not name has been removed."""
+        self._confirmed_at = time.monotonic()
+        self.synced.set()
 
     def failed(self, error: ApiError) -> float:
         """Returns how long to wait before listing again."""
@@ -76,20 +81,17 @@ class Watch(ABC, Generic[T]):
 
     async def load(self) -> str:
         """Lists once, and returns the version from which a watch goes on."""
-        seen: set[Name] = set()
-        version = ""
+        # Struck off one by one: collecting ten thousand new names, and freeing them at once, would stall admissions.
+        unseen, version = set(self.known()), ""
+        rest = REST_SECONDS if self.synced.is_set() else 0  # nobody is admitted before the first list
         async for page in self._client.pages(self._path, self._item, **self._list_query):
             version = page.metadata.resource_version
-            pause_at = 0.0
-            for item in page.items or ():
-                if time.monotonic() > pause_at:
-                    await asyncio.sleep(_REST_SECONDS if self.synced.is_set() else 0)
-                    pause_at = time.monotonic() + _WORK_SECONDS
-                seen.add((item.metadata.namespace, item.metadata.name))
+            async for item in paced(page.items or (), rest):
+                unseen.discard((item.metadata.namespace, item.metadata.name))
                 self.put(item)
-        self.keep_only(seen)
-        self._confirmed_at = time.monotonic()
-        self.synced.set()
+        async for name in paced(unseen, rest):
+            self.remove(name)
+        self.listed()
         return version
 
     async def _follow(self, version: str) -> str:

@@ -1,6 +1,6 @@
 """Watches that fill a State, keeping only the fields that we read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from webhook.kube import apis
@@ -28,9 +28,8 @@ class NamespaceCache(Watch[Object]):
         if self._store.pop(name[1], None):
             self._changed(name[1])
 
-    def keep_only(self, names: set[Name]) -> None:
-        for name in [name for name in self._store if ("", name) not in names]:
-            self.remove(("", name))
+    def known(self) -> Iterable[Name]:
+        return (("", name) for name in self._store)
 
 
 class AccountCache(Watch[Object]):
@@ -47,11 +46,8 @@ class AccountCache(Watch[Object]):
     def remove(self, name: Name) -> None:
         self._store.pop(name, None)
 
-    def keep_only(self, names: set[Name]) -> None:
-        # Every listed one is in the store, so equal sizes spare us a comparison that would stall admissions.
-        if len(self._store) != len(names):
-            for name in self._store.keys() - names:
-                self.remove(name)
+    def known(self) -> Iterable[Name]:
+        return self._store
 
 
 class ResourceCache(Watch[Stored]):
@@ -78,8 +74,6 @@ class ResourceCache(Watch[Stored]):
         self._catalog.remove(key)
         self._changed(key)
 
-    def keep_only(self, names: set[Name]) -> None:
-        for resource in self._catalog.within(self._namespace) if self._namespace else self._catalog:
-            kind, namespace, name = resource.key
-            if kind is self._kind and (namespace, name) not in names:
-                self.remove((namespace, name))
+    def known(self) -> Iterable[Name]:
+        resources = self._catalog.within(self._namespace) if self._namespace else self._catalog
+        return ((each.key.namespace, each.key.name) for each in resources if each.key.kind is self._kind)
