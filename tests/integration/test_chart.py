@@ -293,9 +293,9 @@ def is_refused(api: Api, obj: Object) -> bool:
     try:
         api.create(obj, dry_run=True)
     except ApiError as error:
-        if 'failed calling webhook "enabled.identity-webhook.io"' not in error.message:
+        # With no endpoints, nothing was dialled.
+        if not re.search('failed calling webhook "enabled.identity-webhook.io".*no endpoints available', error.message):
             raise
-        assert "no endpoints available" in error.message  # so nothing was dialled
         return True
     return False
 

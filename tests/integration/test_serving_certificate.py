@@ -13,6 +13,7 @@ from tests.harness import objects
 from tests.harness.certificates import Authority
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import HOME, NAME, Installation
+from tests.harness.outages import failing
 from tests.harness.waiting import eventually
 from tests.harness.webhook import Webhook
 from webhook.pki.serving import issue
@@ -122,6 +123,15 @@ def test_every_replica_stays_trusted_through_a_renewal(cluster, disturb):
         assert new["tls.key"] != old["tls.key"]
         assert {served(replica, new["ca.crt"]) for replica in (cluster.webhook, second)} == {new["tls.crt"]}
     cluster.wait_for_admission()
+
+
+def test_a_new_replica_serves_the_valid_certificate_while_its_renewal_fails(cluster):
+    old, is_renewed = stored(cluster), renewal_check(cluster)
+    cluster.webhook.stop()
+    DISTURBANCES["asked"](cluster)
+    with failing(cluster.api, "UPDATE", "Secret", HOME):
+        assert served(cluster.start(), old["ca.crt"]) == old["tls.crt"]
+    eventually(is_renewed, PATIENCE)
 
 
 @pytest.mark.parametrize("age", [300, 400], ids=["near its end", "expired"])

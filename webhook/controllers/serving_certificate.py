@@ -83,6 +83,11 @@ class ServingCertificate:
     async def _reconcile(self) -> float:
         """Returns how long it may rest."""
         rotation = await self._update_secret()
+        await self._adopt(rotation)
+        is_finished = rotation.advanced() == rotation
+        return _IDLE_SECONDS if is_finished else max(0, self._agreed_since + self._overlap - time.monotonic())
+
+    async def _adopt(self, rotation: Rotation) -> None:
         if rotation != self._last_good:
             self._last_good, self._agreed_since = rotation, time.monotonic()
         try:
@@ -92,8 +97,6 @@ class ServingCertificate:
                 self._use(rotation.current)
             raise
         self._use(rotation.current)
-        is_finished = rotation.advanced() == rotation
-        return _IDLE_SECONDS if is_finished else max(0, self._agreed_since + self._overlap - time.monotonic())
 
     async def _update_secret(self) -> Rotation:
         secret = await self._client.find(self._path, DataObject)
@@ -103,7 +106,12 @@ class ServingCertificate:
         is_asked = bool(secret and names.ROTATE in (secret.metadata.annotations or {}))
         rotation = self._next(stored, is_asked, datetime.now(UTC))
         if rotation != stored or is_asked:
-            await self._store(rotation, secret)
+            try:
+                await self._store(rotation, secret)
+            except ApiError as error:
+                if error.status != 409 and stored and not stored.is_expired(datetime.now(UTC)):
+                    await self._adopt(stored)  # a renewal that fails must not keep a new replica from serving
+                raise
         return rotation
 
     def _next(self, stored: Rotation | None, is_asked: bool, now: datetime) -> Rotation:
