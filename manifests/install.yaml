@@ -493,6 +493,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
               changedAt:
                 type: string
                 format: date-time
@@ -957,6 +962,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
               changedAt:
                 type: string
                 format: date-time
@@ -1566,6 +1576,11 @@ spec:
                 items:
                   type: string
                 description: Namespaces that hold a Secret made for it.
+              copiedKeys:
+                type: array
+                items:
+                  type: string
+                description: The keys that its Secret's copies hold.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2159,6 +2174,11 @@ spec:
                 items:
                   type: string
                 description: Namespaces that hold a Secret made for it.
+              copiedKeys:
+                type: array
+                items:
+                  type: string
+                description: The keys that its Secret's copies hold.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

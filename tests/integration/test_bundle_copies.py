@@ -6,11 +6,11 @@ import hashlib
 import pytest
 
 from tests.harness import objects
-from tests.harness.api import ApiError
 from tests.harness.bundles import bundle, copy_name, copy_of, inline, refusal_of, wait_for_copy
 from tests.harness.certificates import Authority
-from tests.harness.installation import HOME, INJECT, NAME
-from tests.harness.processes import free_port
+from tests.harness.identities import only
+from tests.harness.installation import HOME, INJECT, NAME, RECORD
+from tests.harness.outages import failing
 from tests.harness.waiting import eventually
 
 ONE, TWO = Authority("One", days=10), Authority("Two")
@@ -129,32 +129,35 @@ def test_nothing_is_left_of_a_deleted_bundle(cluster, namespace):
     eventually(lambda: cluster.api.list("ConfigMap", namespace, MANAGED_BY) == [])
 
 
-def test_it_is_not_ready_while_server_errors_keep_a_copy_behind(cluster, team, namespace, corp):
+def test_it_is_not_ready_while_server_errors_keep_a_copy_behind(cluster, namespace, corp):
     applied = cluster.apply(corp(inline(ONE)))
-    unreachable = {
-        "name": "unreachable.example.com",
-        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}"},
-        "namespaceSelector": {"matchLabels": team},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}],
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-    }
-    kind = "ValidatingWebhookConfiguration"
-    cluster.api.create({"kind": kind, "metadata": {"name": "unreachable"}, "webhooks": [unreachable]})
-    try:
-        eventually(lambda: refuses_updates(cluster, copy_name(applied), namespace))
+    with failing(cluster.api, "UPDATE", "ConfigMap", namespace):
         behind = cluster.apply(corp(inline(TWO)), ready=False, reason="WriteRefused")
         assert "status 500" in objects.ready(behind)["message"]
+        assert behind["status"]["staleNamespaces"] == [namespace]
         wait_for_copy(cluster, applied, namespace, ONE)
-    finally:
-        cluster.api.delete(kind, "unreachable")
-    cluster.settle(applied)
+    assert "staleNamespaces" not in cluster.settle(applied)["status"]
     wait_for_copy(cluster, applied, namespace, TWO)
 
 
-def refuses_updates(cluster, name, namespace):
-    try:
-        cluster.api.patch("ConfigMap", name, namespace, {})
-    except ApiError as error:
-        return error.status == 500
-    return False
+def test_audit_finds_a_pod_that_started_on_a_copy_that_was_behind(cluster, namespace, corp):
+    applied = cluster.apply(corp(inline(ONE)))
+    with failing(cluster.api, "UPDATE", "ConfigMap", namespace):
+        cluster.apply(corp(inline(TWO)), ready=False)
+        pod = objects.pod("web", namespace)
+        eventually(lambda: '"stale"' in objects.annotations(cluster.api.create(pod, dry_run=True))[RECORD])
+        cluster.api.create(pod)
+    cluster.settle(applied)
+    assert "old-bundle" in cluster.cli("audit", "-n", namespace).stdout
+
+
+def test_a_copy_that_will_not_go_holds_up_neither_the_others_nor_the_status(cluster, team, corp):
+    stuck, leaving = sorted(cluster.namespace(labels=team) for _ in range(2))
+    applied = cluster.apply(corp(inline(ONE)))
+    eventually(lambda: cluster.settle(applied)["status"]["namespaces"] == "2/2")
+    with failing(cluster.api, "DELETE", "ConfigMap", stuck):
+        narrowed = cluster.apply(bundle("corp", inline(ONE), namespaceSelector=only("elsewhere")))
+        assert narrowed["status"]["namespaces"] == "0/0"
+        eventually(lambda: copy_of(cluster, applied, leaving) is None)
+        assert copy_of(cluster, applied, stuck)
+    eventually(lambda: copy_of(cluster, applied, stuck) is None, 60)

@@ -155,6 +155,15 @@ def test_a_bundle_near_the_limit_is_served_and_one_beyond_it_leaves_the_last_goo
     wait_for_copy(cluster, own, namespace, *many)
 
 
+def test_a_bundle_far_beyond_the_limit_is_refused_before_all_is_read(cluster, namespace):
+    sources = [{"configMap": {"name": f"part-{number}", "key": "ca.crt"}} for number in range(5)]
+    for source in sources[:4]:
+        huge = Authority("Huge").issue("huge", hosts=[f"{number}.{'x' * 60}.example" for number in range(9000)])
+        cluster.api.create(objects.config_map(source["configMap"]["name"], namespace, {"ca.crt": huge.certificate_pem}))
+    refused = cluster.apply(bundle("own", *sources, namespace=namespace), ready=False, reason="BundleTooLarge")
+    assert objects.ready(refused)["message"] == "sources[3]: the bundle is by now far over 1048576 bytes."
+
+
 def test_a_parents_change_reaches_its_grandchild(cluster, namespace):
     set_source(cluster, namespace, ONE.pem)
     cluster.apply(bundle("parent", FROM_CONFIG_MAP, namespace=namespace))

@@ -8,6 +8,7 @@ from tests.harness import objects
 from tests.harness.api import Api, ApiError
 from tests.harness.identities import asking_for, only, secret_values
 from tests.harness.installation import HOME, INJECT
+from tests.harness.outages import failing
 from tests.harness.waiting import eventually
 from webhook.resources.names import generated_name
 
@@ -175,6 +176,39 @@ def test_a_source_that_breaks_keeps_the_copies_and_serves_no_new_namespace(clust
     assert (copy_in(cluster, tenant), refusal(cluster, tenant)) == (PAIR, "")
     cluster.api.delete("Secret", COPY, tenant)
     eventually(lambda: "is not ready" in refusal(cluster, tenant))
+
+
+def test_a_copy_that_lacks_a_newly_needed_key_is_not_handed_out(cluster, tenant, source):
+    identity = hub(source, only(tenant))
+    cluster.apply(identity)
+    identity["spec"]["certificate"]["secret"]["caKey"] = "ca.crt"
+    cluster.apply(identity, ready=False, reason="SourceMissing")
+    eventually(lambda: 'has no key "ca.crt"' in refusal(cluster, tenant))
+    cluster.api.patch("Secret", source, HOME, {"stringData": {"ca.crt": "authority"}})
+    eventually(lambda: refusal(cluster, tenant) == "")
+    assert copy_in(cluster, tenant) == PAIR | {"ca.crt": b"authority"}
+
+
+def test_a_copy_that_will_not_go_is_reported_and_does_not_save_the_others(cluster, tenant, source):
+    stuck, leaving = sorted([tenant, cluster.namespace(grant=True)])
+    cluster.apply(hub(source, only(stuck, leaving)))
+    with failing(cluster.api, "DELETE", "Secret", stuck):
+        identity = cluster.apply(hub(source, only("elsewhere")), ready=False, reason="WriteRefused")
+        assert f'"{stuck}" cannot be deleted' in objects.ready(identity)["message"]
+        eventually(lambda: copy_in(cluster, leaving) is None)
+    cluster.settle(identity, timeout=60)
+    assert copy_in(cluster, stuck) is None
+
+
+def test_the_webhooks_own_namespace_gets_no_copy_even_if_labelled(cluster, tenant, source):
+    relabel(cluster, HOME, {INJECT: "enabled"})
+    try:
+        later = cluster.namespace(grant=True)  # once this one has its copy, the label has been seen too
+        identity = cluster.apply(hub(source, only(HOME, later)))
+        eventually(lambda: copy_in(cluster, later))
+        assert (cluster.settle(identity)["status"]["namespaces"], copy_in(cluster, HOME)) == ("1/1", None)
+    finally:
+        relabel(cluster, HOME, {INJECT: None})
 
 
 def test_pods_are_refused_until_the_source_exists(cluster, tenant):

@@ -161,3 +161,19 @@ def test_a_later_retry_does_not_put_off_the_end_of_an_overlap():
     queue = WorkQueue("test", work, 1)
     asyncio.run(run_until(queue, done))
     assert turns == ["key", "key"]
+
+
+def test_a_lane_that_hangs_takes_one_worker_and_no_more():
+    begun, done = [], asyncio.Event()
+
+    async def work(key):
+        begun.append(key)
+        if key == "key":
+            done.set()
+        await asyncio.Event().wait()
+
+    queue = WorkQueue("test", work, 2, lane_of=lambda key: key.partition("/")[0])
+    for name in "abc":
+        queue.add(f"slow/{name}")
+    asyncio.run(run_until(queue, done))
+    assert begun == ["slow/a", "key"]

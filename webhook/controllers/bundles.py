@@ -50,8 +50,9 @@ class Bundles(Reconciler):
             await self._distribute(resource, await self._build(resource))
         else:
             self._histories.pop(resource.key, None)
-            await self.publisher.prune(resource.key, "ConfigMap", keep=())
+            pruned = await self.publisher.prune(resource.key, "ConfigMap", keep=())
             await self.report(resource, BundleStatus(), (Reason.VALID, "It is mounted as it is."))
+            pruned.raise_error()
 
     async def _build(self, resource: Resource) -> Build:
         read, history = partial(self.observer.read, resource.key), partial(self._history, resource.key)
@@ -69,21 +70,20 @@ class Bundles(Reconciler):
         copies = await self._publish(resource, build.contents, namespaces)
         keep = {Place("ConfigMap", namespace, resource.generated_name) for namespace in namespaces}
         keep |= {Place("ConfigMap", home, history_name(resource)) for home in homes}
-        await self.publisher.prune(resource.key, "ConfigMap", keep)
+        pruned = await self.publisher.prune(resource.key, "ConfigMap", keep)
 
-        error = saved.error or copies.error
-        refused = self.summarize(resource, saved.refused | copies.refused, error)
+        refused = self.summarize(resource, saved.refused | copies.refused, saved.error or copies.error)
         synced = Reason.SYNCED, f"In sync in {count(len(copies.synced), 'namespace')}."
         status = self._status(resource, build, copies, len(namespaces))
         await self.report(resource, status, build.problem or refused or synced)
-        if error:
-            raise error
+        for outcome in (saved, copies, pruned):
+            outcome.raise_error()
 
     async def _history(self, reader: Key, resource: Resource) -> History | None:
         """A child follows its parent's history, since that is what it gets once the parent's source breaks."""
         await self.observer.follow(reader, Place("ConfigMap", self.state.home_of(resource), history_name(resource)))
         if self._histories.get(resource.key, ("", None))[0] != resource.uid:
-            stored = await read_history(self.state, resource)
+            stored = await read_history(self.state.read_data, self.state.home_of(resource), resource)
             # Another worker may have built it while we read.
             if self._histories.get(resource.key, ("", None))[0] != resource.uid:
                 self._histories[resource.key] = resource.uid, stored
@@ -118,6 +118,7 @@ class Bundles(Reconciler):
             built=True,
             namespaces=f"{len(copies.synced)}/{wanted}",
             unserved_namespaces=copies.unserved or None,
+            stale_namespaces=tuple(sorted(copies.behind)) or None,
             certificates=len(build.contents.certificates),
             digest=digest,
             changed_at=last.changed_at if last.digest in (None, digest) else timestamp(datetime.now(UTC)),

@@ -26,6 +26,8 @@ class _Secrets:
     copy: str | None  # the name of the one that pods use
     for_operator: str | None
     namespaces: list[str]
+    needed_keys: frozenset[str]
+    copied_keys: frozenset[str]  # when the source could last be read
 
     source_problem: NotReady | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the Secret's name
@@ -61,26 +63,36 @@ class Credentials(Reconciler):
             await self._publish(resource, spec, secrets)
         except NotReady as problem:
             secrets.source_problem = problem  # the Secrets that exist stay as they are
-        await self._prune(resource, secrets)
+        pruned = await self._prune(resource, secrets)
         await self.report(resource, _status(secrets), self._verdict(resource, spec, secrets))
         if secrets.error:
             raise secrets.error
+        pruned.raise_error()
 
     async def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
         copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
         for_operator = spec.azure.aso_secret_name if spec.azure else None
-        return _Secrets(copy, for_operator, await self._namespaces(resource) if copy or for_operator else [])
+        namespaces = await self._namespaces(resource) if copy or for_operator else []
+        keys = spec.needed_secret[1] if copy and spec.needed_secret else frozenset()
+        return _Secrets(copy, for_operator, namespaces, keys, frozenset(self._last(resource).copied_keys or keys))
+
+    def _last(self, resource: Resource) -> IdentityStatus:
+        last = self.last_status(resource)
+        assert isinstance(last, IdentityStatus)
+        return last
 
     async def _namespaces(self, resource: Resource) -> list[str]:
         """The operator needs no injection, so an Identity's own namespace gets its Secret without opting in."""
         if own := self.state.namespaces.get(resource.key.namespace):
             return [] if own.terminating else [own.name]
-        return await self.served_namespaces(resource)
+        # No pod is injected in our own namespace, where we may create a Secret but not update or delete one.
+        return [name for name in await self.served_namespaces(resource) if name != self.state.home]
 
     async def _publish(self, resource: Resource, spec: IdentitySpec, secrets: _Secrets) -> None:
         if not secrets.names:
             return  # pods mount an Identity's own Secret without our reading it
         values = await self._read_source(resource, spec)
+        secrets.copied_keys = secrets.needed_keys
         for name in secrets.names:
             data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
             product = Product.exactly("Secret", name, data)
@@ -98,20 +110,18 @@ class Credentials(Reconciler):
             raise NotReady(Reason.SOURCE_INVALID, f"Key {quote(min(empty))} of Secret {quote(name)} is empty.")
         return values
 
-    async def _prune(self, resource: Resource, secrets: _Secrets) -> None:
+    async def _prune(self, resource: Resource, secrets: _Secrets) -> Outcome:
         secrets.out_of_reach = await self._revisit_holders(resource, secrets.names)
         wanted = {Place("Secret", namespace, name) for namespace in secrets.namespaces for name in secrets.names}
-        for namespace in await self.publisher.prune(resource.key, "Secret", wanted):
-            message = f"Its Secret in namespace {quote(namespace)} cannot be deleted."
-            secrets.out_of_reach[namespace] = NotReady(Reason.WRITE_REFUSED, message)
-        secrets.present |= {place for place, _ in self.observer.made_for(resource.key, "Secret") if place in wanted}
+        pruned = await self.publisher.prune(resource.key, "Secret", wanted)
+        secrets.out_of_reach |= pruned.refused
+        secrets.present |= {place for place in wanted if self.publisher.has_copy(resource, place)}
+        return pruned
 
     async def _revisit_holders(self, resource: Resource, names: list[str]) -> dict[str, NotReady]:
         """We may not list Secrets across the cluster, so the status says where to look. Returns where we cannot."""
-        last = self.last_status(resource)
-        assert isinstance(last, IdentityStatus)
         denied = {}
-        for namespace in filter(self._is_active, last.secret_namespaces or ()):
+        for namespace in filter(self._is_active, self._last(resource).secret_namespaces or ()):
             try:
                 # By name, to hear of a deletion even while the source is broken. Any name starts the watch.
                 for name in names or [""]:
@@ -143,6 +153,7 @@ def _status(secrets: _Secrets) -> IdentityStatus:
         namespaces=f"{len(secrets.synced)}/{len(secrets.namespaces)}" if secrets.names else None,
         unserved_namespaces=unserved or None,
         secret_namespaces=tuple(sorted(holders)) or None,
+        copied_keys=tuple(sorted(secrets.copied_keys)) if secrets.copy and secrets.present else None,
     )
 
 
@@ -152,6 +163,8 @@ def _use_to_pods(secrets: _Secrets) -> tuple[bool | None, dict[str, str]]:
         return None, {}
     if not secrets.source_problem:
         return True, secrets.outcomes[secrets.copy].unserved
+    if not secrets.needed_keys <= secrets.copied_keys:
+        return False, {}  # kubelet would not start a pod that asks the last good copy for a key that it lacks
     served = {place.namespace for place in secrets.present if place.name == secrets.copy}
     return bool(served), {ns: secrets.source_problem.reason for ns in secrets.namespaces if ns not in served}
 

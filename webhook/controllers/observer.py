@@ -36,6 +36,10 @@ class Place(NamedTuple):
     def path(self) -> str:
         return apis.DATA[self.kind].path(self.namespace, self.name)
 
+    @property
+    def watched_in(self) -> str:
+        return self.namespace if self.kind == "Secret" else ""
+
 
 class Sighting(NamedTuple):
     version: str
@@ -93,6 +97,8 @@ class _Feed(Watch[Object]):
         if error.status == 403 and self._kind == "Secret":
             if not self.is_denied:
                 self._answer(error)
+                if self.synced.is_set():
+                    return _GRANT_RETRY_SECONDS  # an API server that is starting denies everyone for a moment
             return max(_GRANT_RETRY_SECONDS, self._observer.denials() / _GRANT_RETRIES_PER_SECOND)
         if not self.answered.is_set():
             self._answer(error)
@@ -144,7 +150,12 @@ class Observer:
         await feed.answered.wait()
         if feed.error:
             raise grant_missing(place.namespace) if feed.is_denied else ApiError(0, str(feed.error))
-        return feed.ours.get(name)
+        return self.last_seen(place)
+
+    def last_seen(self, place: Place) -> Sighting | None:
+        """Even if we may no longer look."""
+        running = self._feeds.get(place.watched_in)
+        return running[0].ours.get((place.namespace, place.name)) if running else None
 
     async def read(self, key: Key, kind: DataKind, namespace: str, name: str) -> DataObject | None:
         place = Place(kind, namespace, name)
@@ -174,7 +185,7 @@ class Observer:
         return sum(feed.is_denied for feed, _ in self._feeds.values())
 
     def _feed(self, place: Place) -> _Feed:
-        namespace = place.namespace if place.kind == "Secret" else ""
+        namespace = place.watched_in
         if namespace not in self._feeds:
             feed = _Feed(self, place.kind, namespace)
             self._feeds[namespace] = feed, self._tasks.create_task(feed.run())

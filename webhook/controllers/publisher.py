@@ -43,7 +43,12 @@ class Outcome:
     rewritten: set[str] = field(default_factory=set)
     refused: dict[str, NotReady] = field(default_factory=dict)
     unserved: dict[str, str] = field(default_factory=dict)  # refused, and with no older copy to fall back on
+    behind: set[str] = field(default_factory=set)  # not written, for whatever cause, and with an older copy
     error: ApiError | None = None  # one that a retry may cure
+
+    def raise_error(self) -> None:
+        if self.error:
+            raise self.error
 
 
 class Publisher:
@@ -65,35 +70,42 @@ class Publisher:
                 tasks.create_task(work())
         return outcome
 
-    async def prune(self, owner: Key, kind: DataKind, keep: Collection[Place]) -> set[str]:
-        """Deletes the owner's other objects of this kind. Returns the namespaces that would not let it."""
+    async def prune(self, owner: Key, kind: DataKind, keep: Collection[Place]) -> Outcome:
+        """Deletes the owner's other objects of this kind. One that will not go does not save the rest."""
         kept = {place: each for place, each in self._verified.pop(owner, {}).items() if place in keep}
         self._verified.update({owner: kept} if kept else {})
-        stuck = set()
+        outcome = Outcome()
         for place, sighting in self._observer.made_for(owner, kind):
             if place not in keep:
                 try:
                     async with self._slots:
                         await self._client.delete(place.path, sighting.version)
                 except ApiError as error:
-                    if error.is_transient:
-                        raise
-                    stuck.add(place.namespace)
-        return stuck
+                    message = f"Its {kind} in namespace {quote(place.namespace)} cannot be deleted."
+                    outcome.refused[place.namespace] = NotReady(Reason.WRITE_REFUSED, message)
+                    outcome.error = error if error.is_transient else outcome.error
+        return outcome
+
+    def has_copy(self, owner: Resource, place: Place) -> bool:
+        """Up to date or not."""
+        sighting = self._observer.last_seen(place)
+        return sighting is not None and sighting.owner in (owner.key, None)
 
     async def _publish_one(self, owner: Resource, product: Product, place: Place, outcome: Outcome) -> None:
-        sighting = None
         try:
-            sighting = await self._observer.follow(owner.key, place)
-            if await self._sync(owner, product, place, sighting):
+            if await self._sync(owner, product, place, await self._observer.follow(owner.key, place)):
                 outcome.rewritten.add(place.namespace)
             outcome.synced.add(place.namespace)
         except NotReady as problem:
             outcome.refused[place.namespace] = problem
-            if sighting is None or sighting.owner not in (owner.key, None):
+            if self.has_copy(owner, place):
+                outcome.behind.add(place.namespace)
+            else:
                 outcome.unserved[place.namespace] = problem.reason
         except ApiError as error:
             outcome.error = error
+            if self.has_copy(owner, place):
+                outcome.behind.add(place.namespace)
 
     async def _sync(self, owner: Resource, product: Product, place: Place, sighting: Sighting | None) -> bool:
         """Whether it rewrote the copy. One that nobody has touched since we saw it needs no read."""

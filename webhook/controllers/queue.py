@@ -1,8 +1,12 @@
-"""Keys to reconcile. Each is queued once, has one worker at a time, and is retried on failure."""
+"""Keys to reconcile. Each is queued once, has one worker at a time, and is retried on failure.
+
+Keys may share a lane. Lanes take turns, and each has one worker at a time, so a slow one cannot hold up the others.
+"""
 
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, NoReturn, TypeVar
 
@@ -18,11 +22,17 @@ _LONGEST_RETRY = 30
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self, name: str, work: Callable[[K], Awaitable[None]], workers: int) -> None:
-        self._name, self._work, self._workers = name, work, workers
-        self._ready = asyncio.Queue[K]()
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[K], Awaitable[None]],
+        workers: int,
+        lane_of: Callable[[K], Hashable] = lambda key: key,
+    ) -> None:
+        self._name, self._work, self._workers, self._lane_of = name, work, workers, lane_of
+        self._ready = asyncio.Queue[Hashable]()  # lanes
+        self._lanes: dict[Hashable, deque[K]] = {}  # those that are ready or have a worker
         self._waiting: dict[K, float] = {}  # each since when
-        self._active: set[K] = set()
         self._unfinished: dict[K, float] = {}  # active or failed, each since when
         self._failures: dict[K, int] = {}
         self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}  # each with when it is due
@@ -30,8 +40,10 @@ class WorkQueue(Generic[K]):
     def add(self, key: K) -> None:
         if key not in self._waiting:
             self._waiting[key] = time.monotonic()
-            if key not in self._active:
-                self._ready.put_nowait(key)
+            lane = self._lane_of(key)
+            if lane not in self._lanes:
+                self._ready.put_nowait(lane)
+            self._lanes.setdefault(lane, deque()).append(key)
 
     def add_after(self, key: K, seconds: float) -> None:
         """The earliest time asked for holds. Working on the key cancels it, so the work must ask again each time."""
@@ -58,14 +70,15 @@ class WorkQueue(Generic[K]):
 
     async def _keep_working(self) -> NoReturn:
         while True:
-            key = await self._ready.get()
+            lane = await self._ready.get()
+            key = self._lanes[lane].popleft()
             self._unfinished.setdefault(key, self._waiting.pop(key))
-            self._active.add(key)
             self._cancel_timer(key)
             await self._attempt(key)
-            self._active.remove(key)
-            if key in self._waiting:
-                self._ready.put_nowait(key)
+            if self._lanes[lane]:
+                self._ready.put_nowait(lane)
+            else:
+                del self._lanes[lane]
             await asyncio.sleep(0)  # work that needs no request would otherwise never let an admission in
 
     async def _attempt(self, key: K) -> None:

@@ -38,7 +38,8 @@ class Reconciler(ABC):
 
     def __init__(self, state: ClusterState, observer: Observer, publisher: Publisher) -> None:
         self.state, self.observer, self.publisher = state, observer, publisher
-        self.queue = WorkQueue(self.name, self._reconcile, _WORKERS)
+        # A tenant's objects share a lane, or a namespace whose writes time out could take every worker.
+        self.queue = WorkQueue(self.name, self._reconcile, _WORKERS, lambda key: key.namespace or key)
         self._written: dict[Key, tuple[str, Status]] = {}  # the cache may not show our last write yet
         self._deleted: set[Key] = set()
 
@@ -119,7 +120,7 @@ class Reconciler(ABC):
             self.forget(key)
             # Without having seen the deletion, our cache may just be behind. The garbage collector covers the rest.
             if key in self._deleted:
-                await self.publisher.prune(key, self.makes, keep=())
+                (await self.publisher.prune(key, self.makes, keep=())).raise_error()
         elif isinstance(resource.spec, BrokenSpec):
             await self.report(resource, self.last_status(resource), NotReady(Reason.INVALID, resource.spec.problem))
         elif not resource.deleting:

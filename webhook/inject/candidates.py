@@ -1,7 +1,7 @@
 """What could apply to a pod, and in which order."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from webhook.inject.refusal import Cause, Refusal
 from webhook.resources.core import Namespace
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Resource
-from webhook.resources.status import REMEDIES
+from webhook.resources.status import REMEDIES, BundleStatus
 from webhook.resources.text import quote
 
 
@@ -68,6 +68,8 @@ class ResourceCandidate(Candidate):
         if problem := _known_failure(resource, surroundings):
             raise Refusal(Cause.NOT_READY, f"{resource} is not ready: {problem}")
         injection = describe(resource, surroundings.traits)
+        if isinstance(resource.status, BundleStatus) and namespace.name in (resource.status.stale_namespaces or ()):
+            return replace(injection, digest="stale")  # so that `audit` finds the pod once the copy has caught up
         if not injection.uses_host_path:
             return injection
         if surroundings.traits.windows:

@@ -77,6 +77,7 @@ class BundleStatus(Status, frozen=True, kw_only=True):
 
     certificates: Annotated[int | None, about("How many the bundle holds, public roots included.")] = None
     digest: Annotated[str | None, about("SHA-256 of the bundle's file.")] = None
+    stale_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces whose copy could not be updated.")] = None
     changed_at: Annotated[Timestamp | None, about("When the digest last changed, after the first build.")] = None
     earliest_expiry: Annotated[Timestamp | None, about("Of the certificates now in its sources.")] = None
     warnings: Annotated[tuple[str, ...] | None, about("Expired, non-CA and leaving certificates.")] = None
@@ -86,3 +87,4 @@ class IdentityStatus(Status, frozen=True, kw_only=True):
     """What the controller last saw."""
 
     secret_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces that hold a Secret made for it.")] = None
+    copied_keys: Annotated[tuple[str, ...] | None, about("The keys that its Secret's copies hold.")] = None

@@ -21,6 +21,7 @@ from webhook.state.state import State
 Reader = Callable[[DataKind, str, str], Awaitable[DataObject | None]]
 
 DEEPEST_INHERITANCE = 16
+_MOST_GATHERED = 2 * LARGEST_BUNDLE  # leaves room for what `exclude` takes out
 # Of several problems, the one to name. A missing source comes last, as it may be on its way.
 _URGENCY = {Reason.CYCLE: 2, Reason.SOURCE_MISSING: 0}
 
@@ -29,9 +30,9 @@ def history_name(resource: Resource) -> str:
     return names.generated_name(f"{resource.key.kind.name}History", f"{resource.key.name}-history")
 
 
-async def read_history(state: State, resource: Resource) -> History | None:
+async def read_history(read: Reader, home: str, resource: Resource) -> History | None:
     """A cluster bundle's history is in the webhook's namespace, where no tenant can add to it."""
-    stored = await state.read_data("ConfigMap", state.home_of(resource), history_name(resource))
+    stored = await read("ConfigMap", home, history_name(resource))
     owner = stored and stored.metadata.controller
     # One left by an earlier object of this name would bring back certificates that were deleted with it.
     return History.decode(stored.contents("ConfigMap")) if stored and owner and owner.uid == resource.uid else None
@@ -58,7 +59,7 @@ class Builder:
     ) -> None:
         self._state, self._now = state, now
         self._read = read or state.read_data
-        self._history = history or (lambda resource: read_history(state, resource))
+        self._history = history or (lambda resource: read_history(self._read, state.home_of(resource), resource))
         self._builds: dict[Key, Build] = {}
         self._moments: list[datetime] = []
 
@@ -119,12 +120,17 @@ class Builder:
         """Goes on after a broken source, to learn of every problem and of everything that parents exclude."""
         found: set[Certificate] = set()
         problems: list[NotReady] = []
+        has_room = True
         for index, source in enumerate(spec.sources):
             try:
                 if source.bundle:
                     found |= await self._inherit(resource, source.bundle, build, trail)
-                else:
+                elif has_room:
                     found |= await self._read_source(source, self._state.home_of(resource))
+                # Before anything is encoded: 64 full sources would take most of a replica's memory.
+                if has_room and sum(len(each.der) for each in found) > _MOST_GATHERED:
+                    has_room = False
+                    raise NotReady(Reason.TOO_LARGE, f"the bundle is by now far over {LARGEST_BUNDLE} bytes.")
             except NotReady as problem:
                 problems.append(NotReady(problem.reason, f"sources[{index}]: {problem}"))
         if problems:

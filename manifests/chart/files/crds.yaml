@@ -449,6 +449,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
               changedAt:
                 type: string
                 format: date-time
@@ -913,6 +918,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
               changedAt:
                 type: string
                 format: date-time
@@ -1522,6 +1532,11 @@ spec:
                 items:
                   type: string
                 description: Namespaces that hold a Secret made for it.
+              copiedKeys:
+                type: array
+                items:
+                  type: string
+                description: The keys that its Secret's copies hold.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2115,3 +2130,8 @@ spec:
                 items:
                   type: string
                 description: Namespaces that hold a Secret made for it.
+              copiedKeys:
+                type: array
+                items:
+                  type: string
+                description: The keys that its Secret's copies hold.
