@@ -123,6 +123,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -175,6 +176,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -592,6 +594,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -644,6 +647,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1055,6 +1059,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1107,6 +1112,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1656,6 +1662,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1708,6 +1715,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from tests.harness.admission import Admitter
 from tests.harness.api import ApiError
+from tests.harness.objects import env, pod, resource
 from tests.invalid_resources import INVALID
 from webhook.state.files import FileState
 
@@ -18,3 +20,13 @@ def test_both_refuse_it_and_name_the_field(shared_installation, document, field)
 
     problems = FileState("identity-webhook", "default").add([document], "file.yaml")
     assert any(each.startswith(f'file.yaml: {document["kind"]} "invalid": {field}: ') for each in problems), problems
+
+
+def test_both_take_a_null_label_for_an_empty_one_and_not_for_none(shared_installation):
+    identity = resource("Identity", "vault", "default", podSelector={"matchLabels": {"app": None}}, azure={})
+    stored = shared_installation.api.create(identity, dry_run=True)
+    assert stored["spec"]["podSelector"] == {"matchLabels": {"app": ""}}
+
+    admitter = Admitter(identity)
+    got = [env(admitter.inject(pod(labels=labels), namespace="default")) for labels in ({"app": "web"}, {"app": ""})]
+    assert got == [{}, {"AZURE_TOKEN_CREDENTIALS": "prod"}]

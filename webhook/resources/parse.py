@@ -11,7 +11,7 @@ from webhook.resources.identity import IDENTITY_TYPES
 from webhook.resources.kinds import BrokenSpec, Key, Kind, Resource
 from webhook.resources.schema import schema_of
 from webhook.resources.status import Status
-from webhook.resources.validation import Problem, problems, without_nulls
+from webhook.resources.validation import Problem, as_stored, problems
 
 
 class Stored(Object):
@@ -24,13 +24,14 @@ class Stored(Object):
 def spec_problems(kind: Kind, spec: Any) -> list[Problem]:
     if spec is None:
         return [Problem("spec", "is required")]
-    return list(problems(without_nulls(spec), schema_of(kind.spec, kind.scope), "spec"))
+    schema = schema_of(kind.spec, kind.scope)
+    return list(problems(as_stored(spec, schema), schema, "spec"))
 
 
 def parse(kind: Kind, metadata: Metadata, spec: Any, status: Any = None) -> Resource:
     """Never fails: the CRD may be newer than this program, and one bad object must not hurt pods that ignore it."""
     found = spec_problems(kind, spec)
-    fields = without_nulls(spec) if isinstance(spec, dict) else {}
+    fields = as_stored(spec, schema_of(kind.spec, kind.scope)) if isinstance(spec, dict) else {}
     return Resource(
         key=Key(kind, metadata.namespace if kind.scope == "Namespaced" else "", metadata.name),
         spec=_salvage(kind, fields, found) if found else msgspec.convert(fields, kind.spec),

@@ -15,7 +15,7 @@ RULES = "x-kubernetes-validations"
 
 @cache
 def schema_of(model: type[Model], scope: Scope) -> Json:
-    """Entries under RULES are still `Rule` objects. Defaults stay out, so that users store only what they wrote."""
+    """Entries under RULES are still `Rule` objects. A model's defaults stay out: users store only what they wrote."""
     return _describe(types.type_info(model), scope)
 
 

@@ -9,6 +9,8 @@ from webhook.resources.fields import LabelKey, LabelValue, Model
 from webhook.resources.rules import Rule, is_filled, is_in
 
 _COMPARES = is_in("operator", "In", "NotIn")
+# As in Kubernetes' own selectors. A null, which a template easily leaves, would otherwise be dropped, and match all.
+_NULL_IS_EMPTY = Meta(extra_json_schema={"default": ""})
 
 
 class Requirement(Model, frozen=True, kw_only=True):
@@ -43,7 +45,7 @@ class Requirement(Model, frozen=True, kw_only=True):
 class Selector(Model, frozen=True, kw_only=True):
     """Matches when every part does, so an empty one matches everything."""
 
-    match_labels: Annotated[dict[str, LabelValue], Meta(max_length=64)] = {}
+    match_labels: Annotated[dict[str, Annotated[LabelValue, _NULL_IS_EMPTY]], Meta(max_length=64)] = {}
     match_expressions: Annotated[tuple[Requirement, ...], Meta(max_length=64)] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:

@@ -33,6 +33,19 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def as_stored(value: Any, schema: Json) -> Any:
+    """A null field takes its default, or is dropped if it has none."""
+    if isinstance(value, list):
+        return [as_stored(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict):
+        return value
+    stored = {}
+    for name, item in value.items():
+        field = schema.get("properties", {}).get(name) or schema.get("additionalProperties", {})
+        stored[name] = field.get("default") if item is None else as_stored(item, field)
+    return {name: item for name, item in stored.items() if item is not None}
+
+
 def problems(value: Any, schema: Json, path: str) -> Iterator[Problem]:
     expected, in_words = _TYPES[schema["type"]]
     if type(value) is not expected:

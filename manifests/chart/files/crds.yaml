@@ -79,6 +79,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -131,6 +132,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -548,6 +550,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -600,6 +603,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1011,6 +1015,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1063,6 +1068,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1612,6 +1618,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
@@ -1664,6 +1671,7 @@ spec:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
                       title: a label's value, such as web
+                      default: ''
                     maxProperties: 64
                   matchExpressions:
                     type: array
