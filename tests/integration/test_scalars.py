@@ -23,4 +23,8 @@ def test_scalars_are_read_and_written_as_kubectl_reads_them(shared_installation)
     assert dict(zip(SCALARS, map(repr, ours["values"]), strict=True)) == dict(
         zip(SCALARS, map(repr, by_kubectl(manifest)), strict=True)
     )
-    assert by_kubectl(dump_documents([ours | {"values": SCALARS}])) == SCALARS
+    texts = [*SCALARS, "1e_3", "+_1", "0b-1", "0_x1F", "1_._5"]
+    assert by_kubectl(dump_documents([ours | {"values": texts}])) == texts
+
+    merges = head + "  - &base {a: base, b: base}\n  - {a: above, c: above, <<: *base, b: below}\n"
+    assert load_documents(merges.encode(), "sample")[0]["values"] == by_kubectl(merges)

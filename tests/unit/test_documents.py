@@ -34,6 +34,10 @@ def test_several_json_documents(between):
     assert load(between.join(['{"a": 1}', '{"b": 2}'])) == [{"a": 1}, {"b": 2}]
 
 
+def test_joined_files_may_each_have_a_bom():
+    assert load(b"---\r\n".join([b"\xef\xbb\xbfa: 1\r\n", b"\xef\xbb\xbfb: 2\r\n"])) == [{"a": 1}, {"b": 2}]
+
+
 def test_a_key_may_override_a_merged_one():
     assert load("a: &a {x: 1, z: 1}\nb: &b {<<: *a, x: 2}\nc: {<<: *b}")[0]["c"] == {"x": 2, "z": 1}
 
@@ -51,6 +55,7 @@ def test_text_is_still_text_once_written(text):
         ("a: 1\nb: [\n", "f.yaml, line 3: did not find expected node content."),
         ("a:\n\tb: 1\n", "f.yaml, line 2: found character that cannot start any token. Look for a tab there."),
         ("a: 1\nb: 2\na: 3\n", 'f.yaml, line 3: "a" is given twice.'),
+        ("a: 1\npassword: !Hunter2\n", "f.yaml, line 2: a value that starts with ! needs quotes."),
         ('{"a": 1, "a": 2}', 'f.yaml: "a" is given twice.'),
         (CLEAN.encode("latin-1"), "f.yaml, line 3: this is not UTF-8. Save the file as UTF-8."),
         ("a: 1\n---\njust words\n", "f.yaml, document 2: this is not a Kubernetes object."),
@@ -63,7 +68,7 @@ def test_text_is_still_text_once_written(text):
         ),
         ("#" * (32 * 2**20 + 1), "f.yaml is larger than 32 MiB."),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(text, message):
     with pytest.raises(InputError) as error:

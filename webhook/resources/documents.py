@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from itertools import takewhile
+from typing import Any, NoReturn
 
 import msgspec
 import yaml
@@ -46,10 +47,12 @@ class _Loader(yaml.CSafeLoader):
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in fields.items()}
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        # Once a merge is flattened, a key that overrides a merged one looks like a repeat.
-        if any(key.tag == f"{_TAG}merge" for key, _ in node.value):
-            self.merged = self.merged | {id(node)}
-        super().flatten_mapping(node)
+        earlier = list(takewhile(lambda pair: pair[0].tag != f"{_TAG}merge", node.value))
+        if len(earlier) < len(node.value):
+            self.merged = self.merged | {id(node)}  # from now on, a key that overrides another looks like a repeat
+            node.value = node.value[len(earlier) :]
+            super().flatten_mapping(node)
+            node.value = earlier + node.value  # for kubectl, a merge overrides the keys above it
 
     merged: frozenset[int] = frozenset()
 
@@ -73,6 +76,11 @@ def _number(text: str) -> float | str:
     return int(number) if number.is_integer() and abs(number) < 2**63 else number  # JSON has one kind of number
 
 
+def _unknown_tag(loader: _Loader, node: yaml.Node) -> NoReturn:
+    """PyYAML would quote it, and it is usually a password."""
+    raise yaml.MarkedYAMLError(problem="a value that starts with ! needs quotes", problem_mark=node.start_mark)
+
+
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     return dumper.represent_scalar(f"{_TAG}str", text, "|" if "\n" in text else None)
 
@@ -84,7 +92,10 @@ _Loader.add_constructor(f"{_TAG}bool", lambda _, node: str(node.value).lower() i
 _Loader.add_constructor(f"{_TAG}int", _whole_number)
 _Loader.add_constructor(f"{_TAG}float", lambda _, node: _number(node.value))
 _Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
+_Loader.add_multi_constructor("", lambda loader, _, node: _unknown_tag(loader, node))
 _Dumper.add_representer(str, _text)
+# kubectl drops every underscore before it looks for a number, and takes a sign after 0b.
+_Dumper.add_implicit_resolver(f"{_TAG}int", re.compile(r"(?:0b[-+].*|[-+.\w]*_[-+.\w]*)\Z"), list(_DIGITS))
 
 
 def load_documents(data: bytes, source: str) -> list[Json]:
@@ -92,7 +103,7 @@ def load_documents(data: bytes, source: str) -> list[Json]:
     if len(data) > LARGEST_FILE:
         raise InputError(f"{source} is larger than {LARGEST_FILE // 2**20} MiB.")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")  # joined files each have a BOM
         # Through JSON, as kubectl does. Each use of an alias becomes a copy, so that a patch changes only one.
         documents = msgspec.json.decode(msgspec.json.encode([each for each in _parse(text) if each is not None]))
     except UnicodeDecodeError as error:
