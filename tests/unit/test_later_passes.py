@@ -123,6 +123,19 @@ def test_an_ephemeral_container_gets_nothing_if_the_pod_lacks_the_volume():
     assert debug(Admitter(TRUST), pod())[1:] == ([], [], None)
 
 
+@pytest.mark.parametrize(
+    ("debuggers", "volumes", "cause"), [(9, 0, "more than 8 ephemeral"), (1, 4000, "4000 volumes")]
+)
+def test_an_update_past_a_limit_is_admitted_as_it_is(debuggers, volumes, cause):
+    admitter = Admitter(TRUST)
+    running = admitter.inject(pod())
+    running["spec"]["volumes"] += [{"name": f"v{number}"} for number in range(volumes)]
+    updated = {"spec": running["spec"] | {"ephemeralContainers": [container(f"d{n}") for n in range(debuggers)]}}
+    answer = admitter.admit(running | updated, operation="UPDATE", subResource="ephemeralcontainers", oldObject=running)
+    assert (answer.patch, answer.refusal) == ([], None)
+    assert cause in answer.warnings[0]
+
+
 def test_an_ephemeral_container_gets_its_targets_bundle():
     def only_for(name):
         spec = {"usage": "Trust", "publicRoots": False, "secret": {"name": name}}

@@ -120,6 +120,7 @@ def test_a_non_root_container_can_read_its_key(context, fields, mode):
         ({"secret": {"secretName": "tls"}}, {"subPath": "tls.crt"}),
         ({"secret": {"secretName": "tls"}}, {"mountPath": "/var/run/identity-webhook/certificate/a", "subPath": "a"}),
         ({"hostPath": {"path": "/key"}}, {"mountPath": "/var/run/identity-webhook/certificate/tls.key"}),
+        ({"hostPath": {"path": "/a", "type": "File"}}, {"mountPath": "/var/run/identity-webhook/certificate/a"}),
     ],
 )
 def test_a_mount_that_cannot_serve_as_ours_leaves_no_variable(source, mount):

@@ -21,6 +21,7 @@ from webhook.resources.text import quote, some
 MOST_WARNINGS = 16
 MOST_CONTAINERS = 1000
 MOST_VOLUMES = 4000
+MOST_NEW_DEBUGGERS = 8  # in one update. Each costs a search of the volumes, and kubectl adds one
 LARGEST_PATCH = 2 * 2**20  # etcd would not store the result
 
 
@@ -40,8 +41,7 @@ class Decision(Struct, gc=False):
 
 def decide(pod: Pod, contest: Contest) -> Decision:
     containers = pod.spec.all_containers
-    if len(containers) > MOST_CONTAINERS or len(pod.spec.volumes or ()) > MOST_VOLUMES:
-        raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers or {MOST_VOLUMES} volumes.")
+    _check_size(containers, pod)
     choices: dict[str, Choice] = {}
     plans, size = [], 0
     for container in containers:
@@ -70,13 +70,21 @@ def decide_ephemeral(pod: Pod, old: Pod, contest: Contest) -> Decision:
     draft = Draft()
     known = {container.name for container in old.spec.ephemeral_containers or ()}
     wishes = contest.wishes
-    for index, container in enumerate(pod.spec.ephemeral_containers or ()):
-        if container.name in known or container.name in wishes.skip_containers or index >= MOST_CONTAINERS:
-            continue
+    left_alone = known.union(wishes.skip_containers)
+    new = [(i, each) for i, each in enumerate(pod.spec.ephemeral_containers or ()) if each.name not in left_alone]
+    _check_size(pod.spec.all_containers, pod)
+    if len(new) > MOST_NEW_DEBUGGERS:
+        raise Refusal(Cause.BAD_POD, f"The update adds more than {MOST_NEW_DEBUGGERS} ephemeral containers.")
+    for index, container in new:
         for bundle in _trust_bundles(contest, container, pod):
             if patch_ephemeral(draft, index, container, pod.spec, bundle, wishes.skip_env):
                 break
     return Decision(draft.operations, _few(list(_as_warnings(draft.notes))), types=["trust"])
+
+
+def _check_size(containers: Sequence[Container], pod: Pod) -> None:
+    if len(containers) > MOST_CONTAINERS or len(pod.spec.volumes or ()) > MOST_VOLUMES:
+        raise Refusal(Cause.BAD_POD, f"The pod has more than {MOST_CONTAINERS} containers or {MOST_VOLUMES} volumes.")
 
 
 def _trust_bundles(contest: Contest, debugger: Container, pod: Pod) -> Iterator[Injection]:

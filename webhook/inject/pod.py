@@ -8,6 +8,7 @@ from typing import Annotated
 
 from msgspec import DecodeError, Meta, Raw, Struct, field, json
 
+from webhook.resources import names
 from webhook.resources.core import Json, Metadata, Owner
 
 _Path = Annotated[str, Meta(max_length=4096)]  # as long as a path can be
@@ -189,6 +190,10 @@ class Pod(Struct, gc=False):
         except (DecodeError, UnicodeError):
             return None
         return Metadata(owner_references=owners).controller
+
+    @property
+    def has_opted_out(self) -> bool:
+        return self.labels.get(names.INJECT) == names.DISABLED
 
     @property
     def is_mirror(self) -> bool:

@@ -77,19 +77,21 @@ def _survey(
     """Which of our mounts the container still needs, and which of its own are in their way."""
     needed, obstacles = [], {}
     for ours in mounts:
-        in_the_way = {index: mount for index, mount in nearby.items() if _is_in_the_way(mount, ours, plan)}
+        in_the_way = {index: mount for index, mount in nearby.items() if _is_in_the_way(mount, ours, volumes, plan)}
         if not any(_stands_in(mount, ours, volumes, plan) for mount in in_the_way.values()):
             needed.append(ours)
             obstacles.update(in_the_way)
     return tuple(needed), obstacles
 
 
-def _is_in_the_way(theirs: VolumeMount, ours: PlannedMount, plan: Plan) -> bool:
+def _is_in_the_way(theirs: VolumeMount, ours: PlannedMount, volumes: Volumes, plan: Plan) -> bool:
     path = plan.canonical(theirs.mount_path)
     if path == ours.path:
         return True
     # A directory can be mounted inside ours, but a file cannot: the runtime fails to create it in a read-only mount.
-    return path.startswith(ours.path) and (path in ours.files or bool(theirs.sub_path or theirs.sub_path_expr))
+    return path.startswith(ours.path) and (
+        path in ours.files or bool(theirs.sub_path or theirs.sub_path_expr) or volumes.is_a_file(theirs.name)
+    )
 
 
 def _stands_in(theirs: VolumeMount, ours: PlannedMount, volumes: Volumes, plan: Plan) -> bool:

@@ -10,6 +10,8 @@ from webhook.inject.pod import PodSpec, PodVolume
 from webhook.resources.core import Json
 from webhook.resources.names import OUR_PREFIX
 
+_FILE_TYPES = ("File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice")
+
 
 class Volumes:
     __slots__ = ("_existing", "_ours", "_theirs", "_wanted", "prefixes")
@@ -41,6 +43,11 @@ class Volumes:
     def stands_in(self, name: str, mount: PlannedMount) -> bool:
         """Whether the user's volume of this name holds the files that ours would."""
         return name in self._theirs and holds_the_same(self._theirs[name].decoded(), mount.usual.volume)
+
+    def is_a_file(self, name: str) -> bool:
+        """Whether the user's volume of this name says that it is no directory."""
+        host_path = self._theirs[name].decoded().get("hostPath") if name in self._theirs else None
+        return isinstance(host_path, dict) and host_path.get("type") in _FILE_TYPES
 
     def write(self, draft: Draft) -> str:
         """Returns the marks of the volumes that are ours now."""
