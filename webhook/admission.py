@@ -24,7 +24,7 @@ from webhook.state.state import LIVE_READ_SECONDS, State
 class Admission:
     def __init__(self, state: State, clouds: CloudAnnotations) -> None:
         self.state = state
-        self._clouds = clouds
+        self.clouds = clouds
         self._specs_dropped = 0
 
     async def admit(self, pod: Pod, namespace: str) -> Decision:
@@ -57,8 +57,8 @@ class Admission:
         candidates = [candidate_for(resource, False) for resource in state.catalog.selecting(namespace, pod.labels)]
         if named:
             candidates += [candidate_for(resource, True) for resource in named if resource]
-        if self._clouds.clouds:
-            candidates += cloud_candidates(pod, wishes, self._clouds)
+        if self.clouds.clouds:
+            candidates += cloud_candidates(pod, wishes, self.clouds)
         return contest(tuple(candidates), wishes, Surroundings(namespace, pod.spec.traits, state.has_pod_certificates))
 
     async def _read_context(

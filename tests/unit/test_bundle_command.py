@@ -11,7 +11,8 @@ from tests.harness import objects
 from tests.harness.bundles import bundle, copy_name, fingerprint, fingerprints, inline, joined, public_fingerprints
 from tests.harness.certificates import Authority, private_key_pem
 from tests.harness.installation import INJECT
-from tests.harness.webhook import cli
+from tests.harness.processes import run
+from tests.harness.webhook import COMMAND, cli
 
 ONE, TWO = Authority("One"), Authority("Two")
 CORPORATE = bundle("corp", inline(ONE), usage="Trust", podSelector={}, java=True)
@@ -134,3 +135,42 @@ def test_inject_refuses_an_exported_bundle_with_a_broken_source_beside_a_missing
     result = cli("inject", "--config", file("corp.yaml", broken), "-f", file("pod.yaml", objects.pod("app")))
     assert result.returncode == 1
     assert "sources[1]: the inline text holds no certificate" in result.stderr
+
+
+FROM_CONFIG_MAP = bundle("corp", {"configMap": {"name": "ca", "key": "ca.crt"}}, namespace="default", podSelector={})
+
+
+def test_standalone_prefers_a_source_in_the_manifest_itself(file):
+    old, new = (objects.config_map("ca", "default", {"ca.crt": each.pem}) for each in (ONE, TWO))
+    config = file("config.yaml", yaml.safe_dump_all([FROM_CONFIG_MAP, old]))
+    manifest = file("app.yaml", yaml.safe_dump_all([new, objects.pod("app")]))
+    _, made, _ = yaml.safe_load_all(cli("inject", "--standalone", "--config", config, "-f", manifest).stdout)
+    assert made["data"] == {"ca.crt": TWO.pem}
+
+
+def test_standalone_keeps_a_workload_beside_its_config_map(file):
+    arguments = "--config", file("corp.yaml", CORPORATE), "-f", file("pod.yaml", objects.pod("app"))
+    for flags, namespace in (([], None), (["-n", "shop"], "shop")):
+        documents = yaml.safe_load_all(cli("inject", "--standalone", *arguments, *flags).stdout)
+        assert [each["metadata"].get("namespace") for each in documents] == [namespace] * 2
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [({"ca.crt": "text"}, "holds no certificate"), ({"ca.pem": ONE.pem}, 'has no key "ca.crt"')]
+)
+def test_a_bundle_in_the_manifest_is_refused_as_admission_would(file, data, cause):
+    documents = [FROM_CONFIG_MAP, objects.config_map("ca", "default", data), objects.pod("app")]
+    config = file("config.yaml", objects.namespace("default"))
+    result = cli("inject", "--config", config, "-f", "-", input=yaml.safe_dump_all(documents))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
+def test_a_name_that_is_too_long_is_bad_usage():
+    assert cli("bundle", "-o", "manifest", "--name", "a" * 254, input=ONE.pem).returncode == 2
+
+
+def test_output_that_is_cut_short_is_an_error():
+    with_a_full_disk = 'ulimit -f 50; PYTHONUNBUFFERED=1 exec "$0" bundle --public-roots > ca.crt'
+    result = run(["sh", "-c", with_a_full_disk, COMMAND], input=ONE.pem, check=False)
+    assert (result.returncode, "File too large" in result.stderr) == (1, True)

@@ -146,3 +146,21 @@ def test_a_namespace_in_the_manifest_adds_to_the_known_labels(inject, tmp_path):
     (tmp_path / "more.yaml").write_text(yaml.safe_dump_all([team, objects.namespace("shop", {"a": "1"})]))
     _, injected = yaml.safe_load_all(inject(objects.namespace("shop", {"b": "2"}), pod("web", "shop")).stdout)
     assert "AZURE_TOKEN_CREDENTIALS" in env(injected)
+
+
+def test_an_invalid_identity_in_the_manifest_does_not_fall_through_to_the_default(inject):
+    result = inject(resource("Identity", "own", podSelector={}, token={"audiance": "own"}), pod("web"))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert 'Identity "own": spec.token.audiance: is an unknown field' in result.stderr
+
+
+def test_a_secret_with_placeholders_passes_through(inject):
+    sealed = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "data": {"password": "<from vault>"}}
+    result = inject(sealed, pod("web"), check=True)
+    assert (next(yaml.safe_load_all(result.stdout)), result.stderr) == (sealed, "")
+
+
+def test_every_file_that_is_given_is_printed(inject, tmp_path):
+    (tmp_path / "service.txt").write_text(yaml.safe_dump(SERVICE))
+    injected, service = yaml.safe_load_all(inject(pod("web"), args=["-f", tmp_path / "service.txt"]).stdout)
+    assert (list(env(injected)), service) == (["IDENTITY_TOKEN_FILE"], SERVICE)

@@ -1,6 +1,5 @@
 """`bundle`: checks and merges CA files with the controller's own reader."""
 
-import re
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from webhook.pki.contents import LARGEST_BUNDLE, public_roots
 from webhook.pki.read import LARGEST_CA_FILE, read_certificates
 from webhook.resources import names
 from webhook.resources.documents import dump_documents
-from webhook.resources.fields import DNS_NAME
+from webhook.resources.fields import is_object_name
 from webhook.resources.kinds import CLUSTER_CA_BUNDLE
 from webhook.resources.text import InputError, quote
 
@@ -42,7 +41,7 @@ def bundle(
     name: Annotated[str, typer.Option(help="For manifest: the object's name.")] = "ca",
 ) -> None:
     """Check and merge CA files as the controller would."""
-    if not re.fullmatch(DNS_NAME, name):
+    if not is_object_name(name):
         raise typer.BadParameter("must be a name in lower case, such as corp-ca.", param_hint="--name")
     if cloud and not clouds_yaml:
         raise typer.BadParameter("needs --clouds-yaml.", param_hint="--cloud")

@@ -21,8 +21,9 @@ from webhook.resources.workloads import metadata_field
 
 
 def inject(
-    filename: Annotated[
-        Path, typer.Option("--filename", "-f", metavar="FILE", help="YAML or JSON; - is standard input.")
+    filenames: Annotated[
+        list[Path],
+        typer.Option("--filename", "-f", metavar="FILE", help="YAML or JSON; - is standard input. Repeatable."),
     ],
     config: options.Config = None,
     namespace: options.Namespace = None,
@@ -44,7 +45,7 @@ def inject(
     clouds = options.cloud_settings(
         cloud_annotations, aws_default_region, aws_sts_regional_endpoint, azure_tenant_id, azure_cloud
     )
-    documents, name = read_manifest(filename)
+    documents, name = read_manifest(filenames)
 
     async def run() -> list[Json]:
         async with open_source(config, kubeconfig, context, namespace, clouds) as source:
@@ -66,8 +67,9 @@ async def _inject_all(
     for workload in await find_workloads(documents, name, source):
         try:
             for resource in await _inject(workload, source, standalone):
-                is_pinned = pin_namespace or metadata_field(workload.document, "namespace")
-                bundles.setdefault((resource, workload.namespace if is_pinned else None), workload)
+                if pin_namespace:  # so that it lands beside its ConfigMap, however it is applied
+                    workload.name_its_namespace()
+                bundles.setdefault((resource, metadata_field(workload.document, "namespace") or None), workload)
         except Refusal as refusal:
             problems.append(f"{name}: {workload}: {refusal}")
     if problems:
@@ -81,7 +83,7 @@ async def _inject_all(
 
 async def _inject(workload: Workload, source: Source, standalone: bool) -> list[Resource]:
     """Patches it in place, and returns the bundles whose ConfigMaps must go with it."""
-    if workload.pod.labels.get(names.INJECT) == names.DISABLED and not standalone:
+    if workload.pod.has_opted_out and not standalone:
         warn(f"{workload} is left alone, since it is labelled {names.INJECT}={names.DISABLED}.")
         return []
     decision = await source.admission.admit(workload.pod, workload.namespace)

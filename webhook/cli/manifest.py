@@ -7,7 +7,7 @@ import jsonpatch
 import msgspec
 
 from webhook.cli.output import warn
-from webhook.cli.sources import Source
+from webhook.cli.sources import Source, build_declared
 from webhook.inject.patch.operations import Operation
 from webhook.inject.pod import Pod
 from webhook.resources import names
@@ -17,6 +17,7 @@ from webhook.resources.workloads import group_and_kind, metadata_field, near_mis
 from webhook.state.files import FileState, convert
 
 _CONTEXT = ("", "Namespace"), ("", "ServiceAccount")
+_DATA = ("", "ConfigMap"), ("", "Secret")
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,16 @@ class Workload:
     def is_owned(self) -> bool:
         return bool(metadata_field(self.document, "ownerReferences"))
 
+    def name_its_namespace(self) -> None:
+        metadata = self.document.get("metadata")
+        self.document["metadata"] = (metadata if isinstance(metadata, dict) else {}) | {"namespace": self.namespace}
+
     def __str__(self) -> str:
         return title(self.document)
 
 
 async def find_workloads(documents: list[Json], name: str, source: Source) -> list[Workload]:
-    """The manifest's own Namespaces, ServiceAccounts and resources count: they will exist when its pods do."""
+    """The manifest's own resources, and what they and its pods rest on, count: they will exist when its pods do."""
     workloads: list[Workload] = []
     problems = []
     for document in objects_in(documents):
@@ -62,7 +67,8 @@ async def find_workloads(documents: list[Json], name: str, source: Source) -> li
         raise InputError("\n".join(problems))
     for workload in workloads:
         await source.prepare(workload.namespace)
-    await _adopt(documents, name, source, {workload.namespace for workload in workloads})
+    if workloads:
+        await _adopt(documents, name, source, {workload.namespace for workload in workloads})
     return workloads
 
 
@@ -74,8 +80,11 @@ async def _adopt(documents: list[Json], name: str, source: Source, namespaces: s
         for each in objects_in(documents)
         if group_and_kind(each) in _CONTEXT or group_and_kind(each)[0] == names.GROUP
     ]
-    for problem in declared.add(wanted, name):
-        warn(problem)
+    if problems := declared.add(wanted, name):
+        raise InputError("\n".join(problems))  # or its pods would get another identity in this one's place
+    # One that is sealed, or holds placeholders, is not for us to judge.
+    declared.add([each for each in objects_in(documents) if group_and_kind(each) in _DATA], name)
+    state.declared_data |= declared.declared_data
     for namespace in namespaces & declared.namespaces.keys():
         known = await state.read_namespace(namespace)
         labels = {**(known.labels if known else {}), **declared.namespaces[namespace].labels}
@@ -89,6 +98,8 @@ async def _adopt(documents: list[Json], name: str, source: Source, namespaces: s
         same = state.catalog.get(resource.key)
         if same is None or same.spec != resource.spec:  # an equal one has a status too
             state.catalog.put(resource)
+            state.declared.add(resource.key)
+    await build_declared(state)
 
 
 def _blank_nulls(template: Json) -> None:

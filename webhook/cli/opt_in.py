@@ -44,7 +44,7 @@ def intended_opt_in(namespace: Namespace, pod: Pod | None, webhooks: "Sequence[W
         return OptIn("off", f"the namespace's {slip.what}" if slip else f"the namespace lacks the label {names.INJECT}")
     if any(webhook.excludes(namespace.name) for webhook in webhooks or () if webhook.failure_policy != "Fail"):
         return OptIn("off", "the namespace is the webhook's own, or one of excludeNamespaces")
-    if pod and pod.labels.get(names.INJECT) == names.DISABLED:
+    if pod and pod.has_opted_out:
         return OptIn("off", f"the pod is labelled {names.INJECT}={names.DISABLED}")
     if pod and pod.is_mirror:
         return OptIn("off", "mirror pods are left alone")

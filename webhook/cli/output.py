@@ -23,8 +23,9 @@ def error(message: str) -> None:
 
 def write(text: str) -> None:
     """As UTF-8 whatever the locale, since it is meant for kubectl."""
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.flush()
+    # Not sys.stdout.buffer, which under PYTHONUNBUFFERED lets a short write pass in silence.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+        output.write(text.encode())
 
 
 def write_json(value: Any) -> None:

@@ -60,11 +60,15 @@ async def open_source(
 async def load_files(config: Sequence[Path], namespace: str, home: str | None = None) -> FileState:
     state = FileState(home or names.PRODUCT, namespace)
     state.load(config)
-    if any(map(merged_spec, state.catalog)):
+    await build_declared(state)
+    return state
+
+
+async def build_declared(state: State) -> None:
+    if any(merged_spec(each) for each in state.catalog if each.key in state.declared):
         from webhook.state.offline import build_statuses  # only merged bundles need the certificate libraries
 
         await build_statuses(state)
-    return state
 
 
 def read_input(path: Path, limit: int) -> tuple[bytes, str]:
@@ -74,8 +78,13 @@ def read_input(path: Path, limit: int) -> tuple[bytes, str]:
     return read_file(path, limit), printable(str(path))
 
 
-def read_manifest(path: Path) -> tuple[list[Json], str]:
-    data, name = read_input(path, LARGEST_FILE)
-    if not (documents := load_documents(data, name)):
-        raise InputError(f"There is no object in {name}.")
-    return documents, name
+def read_manifest(paths: Sequence[Path]) -> tuple[list[Json], str]:
+    """The documents of all the files, and what to call them."""
+    documents, called = [], []
+    for path in dict.fromkeys(paths):
+        data, name = read_input(path, LARGEST_FILE)
+        if not (found := load_documents(data, name)):
+            raise InputError(f"There is no object in {name}.")
+        documents += found
+        called.append(name)
+    return documents, " or ".join(called)

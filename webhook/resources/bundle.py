@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from webhook.resources.common import Spec
+from webhook.resources.core import DataKind
 from webhook.resources.fields import DNS_NAME, DataKey, FileName, Model, NodePath, ObjectName, about, shape
 from webhook.resources.rules import Rule, exactly_one, has, is_in
 
@@ -53,6 +54,11 @@ class Source(Model, frozen=True, kw_only=True):
     bundle: Annotated[BundleName | None, about("Another sources bundle, without its public roots.")] = None
 
     rules = (exactly_one("secret", "configMap", "inline", "bundle"),)
+
+    @property
+    def kind(self) -> DataKind:
+        """Of the object that it names, if it names one."""
+        return "Secret" if self.secret else "ConfigMap"
 
 
 class BundleSpec(Spec, frozen=True, kw_only=True):

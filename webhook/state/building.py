@@ -140,9 +140,8 @@ class Builder:
 
     async def _read_source(self, source: Source, namespace: str) -> frozenset[Certificate]:
         if reference := source.secret or source.config_map:
-            kind: DataKind = "Secret" if source.secret else "ConfigMap"
-            values = await read_keys(self._read, kind, namespace, reference.name, {reference.key})
-            data, what = values[reference.key], f"key {quote(reference.key)} of {kind} {quote(reference.name)}"
+            values = await read_keys(self._read, source.kind, namespace, reference.name, {reference.key})
+            data, what = values[reference.key], f"key {quote(reference.key)} of {source.kind} {quote(reference.name)}"
         else:
             data, what = (source.inline or "").encode(), "the inline text"
         try:

@@ -37,7 +37,6 @@ class FileState(State):
     def __init__(self, home: str, default_namespace: str) -> None:
         super().__init__(home)
         self._default_namespace = default_namespace
-        self._data: dict[tuple[str, str, str], DataObject] = {}
 
     def load(self, paths: Iterable[Path]) -> None:
         """Reads files and directories, and reports every problem in all of them at once."""
@@ -71,7 +70,7 @@ class FileState(State):
         return self.catalog.get(key)
 
     async def read_data(self, kind: DataKind, namespace: str, name: str) -> DataObject | None:
-        return self._data.get((kind, namespace, name))
+        return self.declared_data.get((kind, namespace, name))
 
     def _add(self, document: Json) -> list[str]:
         group, kind = group_and_kind(document)
@@ -100,7 +99,7 @@ class FileState(State):
             found.contents(kind)
         except msgspec.ValidationError as error:
             raise InputError("data: its values must be base64; plain text goes under stringData.") from error
-        self._data[kind, found.metadata.namespace or self._default_namespace, found.metadata.name] = found
+        self.declared_data[kind, found.metadata.namespace or self._default_namespace, found.metadata.name] = found
 
     def _add_resource(self, document: Json) -> list[str]:
         kind = KINDS.get(str(document.get("kind")))
@@ -116,6 +115,7 @@ class FileState(State):
         if self.catalog.get(resource.key):
             return ["is defined twice."]
         self.catalog.put(resource)
+        self.declared.add(resource.key)
         return []
 
 

@@ -3,21 +3,37 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from webhook.resources.kinds import merged_spec
+from webhook.resources.core import DataKind, DataObject
+from webhook.resources.kinds import Resource, merged_spec
 from webhook.resources.status import BundleStatus, Condition, NotReady, Reason
 from webhook.state.building import Builder
 from webhook.state.state import State
 
 
 async def build_statuses(state: State) -> None:
-    builder = Builder(state, datetime.now(UTC))
+    async def read(kind: DataKind, namespace: str, name: str) -> DataObject | None:
+        return state.declared_data.get((kind, namespace, name))
+
+    builder = Builder(state, datetime.now(UTC), read)
     for resource in filter(merged_spec, state.catalog):
-        build = await builder.build(resource)
-        if build.contents:
-            state.catalog.put(replace(resource, status=BundleStatus(built=True, digest=build.contents.digest)))
-        # A source that no file defines may well be in the cluster.
-        elif build.problem and build.problem.reason is not Reason.SOURCE_MISSING:
-            state.catalog.put(replace(resource, status=_failed(build.problem, resource.generation)))
+        if resource.key in state.declared:
+            build, status = await builder.build(resource), BundleStatus()
+            if build.contents:
+                status = BundleStatus(built=True, digest=build.contents.digest)
+            # A source that no file defines may well be in the cluster.
+            elif build.problem and (build.problem.reason is not Reason.SOURCE_MISSING or _lacks_a_key(state, resource)):
+                status = _failed(build.problem, resource.generation)
+            state.catalog.put(replace(resource, status=status))
+
+
+def _lacks_a_key(state: State, resource: Resource) -> bool:
+    spec = merged_spec(resource)
+    for source in spec.sources if spec else ():
+        if reference := source.secret or source.config_map:
+            found = state.declared_data.get((source.kind, state.home_of(resource), reference.name))
+            if found and reference.key not in found.contents(source.kind):
+                return True
+    return False
 
 
 def _failed(problem: NotReady, generation: int) -> BundleStatus:

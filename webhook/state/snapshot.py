@@ -2,7 +2,7 @@
 
 from webhook.kube.discovery import has_pod_certificates
 from webhook.kube.errors import ApiError
-from webhook.resources.core import Metadata, Namespace, ServiceAccount
+from webhook.resources.core import DataKind, DataObject, Metadata, Namespace, ServiceAccount
 from webhook.resources.kinds import KINDS, Key, Resource
 from webhook.resources.rules import Scope
 from webhook.resources.text import InputError
@@ -50,3 +50,6 @@ class Snapshot(ClusterState):
 
     async def read_resource(self, key: Key) -> Resource | None:
         return self.catalog.get(key)
+
+    async def read_data(self, kind: DataKind, namespace: str, name: str) -> DataObject | None:
+        return self.declared_data.get((kind, namespace, name)) or await super().read_data(kind, namespace, name)

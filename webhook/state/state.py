@@ -18,6 +18,9 @@ class State(ABC):
         self.catalog = Catalog()
         self.namespaces: dict[str, Namespace] = {}
         self.accounts: dict[tuple[str, str], ServiceAccount] = {}
+        # What files declare, which no controller has seen.
+        self.declared: set[Key] = set()
+        self.declared_data: dict[tuple[DataKind, str, str], DataObject] = {}
         self.has_pod_certificates = True
 
     def home_of(self, resource: Resource) -> str:

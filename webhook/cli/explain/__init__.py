@@ -13,6 +13,7 @@ from webhook.cli.explain.explanation import Explanation, explain_workload
 from webhook.cli.manifest import find_workloads
 from webhook.cli.output import write_json
 from webhook.cli.sources import Source, open_source, read_manifest
+from webhook.inject.pod import Pod
 from webhook.kube import apis
 from webhook.resources.core import Json
 from webhook.resources.text import InputError, quote
@@ -34,8 +35,9 @@ def explain(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[POD | KIND/NAME]", help="Such as web-0 or deploy/web.")
     ] = None,
-    filename: Annotated[
-        Path | None, typer.Option("--filename", "-f", metavar="FILE", help="Explain a manifest; - is standard input.")
+    filenames: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Explain a manifest; - is standard input."),
     ] = None,
     config: options.Config = None,
     namespace: options.Namespace = None,
@@ -50,29 +52,33 @@ def explain(
 ) -> None:
     """Show why each candidate did or did not apply to a pod."""
     target = "/".join(words) if words else None  # as for kubectl, "deploy web" is "deploy/web"
-    if (target is None) == (filename is None):
+    if bool(target) == bool(filenames):
         raise typer.BadParameter("give either a pod or workload, or -f FILE.")
     if target and config:
         raise typer.BadParameter("with --config there is no cluster to find it in. Give -f FILE.")
     clouds = options.cloud_settings(
         cloud_annotations, aws_default_region, aws_sts_regional_endpoint, azure_tenant_id, azure_cloud
     )
-    manifest = read_manifest(filename) if filename else None
+    manifest = read_manifest(filenames) if filenames else None
 
-    async def run() -> list[Explanation]:
+    async def run() -> list[tuple[Pod, Explanation]]:
         async with open_source(config, kubeconfig, context, namespace, clouds, partial_view=True) as source:
             documents, name = manifest or ([await _fetch(source, target or "")], "the cluster")
             workloads = await find_workloads(documents, name, source)
             if not workloads:
                 raise InputError(f"There is no pod or workload in {name}.")
-            return [await explain_workload(each, source, is_live=manifest is None) for each in workloads]
+            return [(each.pod, await explain_workload(each, source, is_live=manifest is None)) for each in workloads]
 
-    explanations = asyncio.run(run())
+    explained = asyncio.run(run())
+    explanations = [explanation for _, explanation in explained]
     if output == "json":
         write_json(explanations[0] if len(explanations) == 1 else {"items": explanations})
     else:
         display(explanations)
-    if any(each.refusal and (manifest or each.opt_in.mode != "off") for each in explanations):
+    # As for `inject`, a manifest's namespace need not have opted in.
+    if any(
+        each.refusal and (not pod.has_opted_out if manifest else each.opt_in.mode != "off") for pod, each in explained
+    ):
         raise typer.Exit(1)
 
 

@@ -10,9 +10,12 @@ from webhook.cli.explain.changes import Change, changes
 from webhook.cli.manifest import Workload, patched
 from webhook.cli.opt_in import OptIn, opt_in
 from webhook.cli.sources import Source
+from webhook.inject.annotated import cloud_candidates
+from webhook.inject.annotated.common import CLOUDS, CloudAnnotations
 from webhook.inject.decision import Decision, decide
 from webhook.inject.patch.operations import Operation
 from webhook.inject.patch.record import read_record
+from webhook.inject.pod import Pod
 from webhook.inject.refusal import Refusal
 from webhook.inject.selection import Contest
 from webhook.inject.wishes import read_wishes
@@ -55,7 +58,7 @@ async def explain_workload(workload: Workload, source: Source, is_live: bool) ->
     try:
         # A name that the caller cannot look up is not a name that does not exist.
         contest = await source.admission.gather(pod, namespace.name, tolerant=await _names_hidden(workload, source))
-        explanation.not_selected = _not_selected(source, namespace, contest)
+        explanation.not_selected = _not_selected(source, namespace, contest) + _other_clouds(source, pod, contest)
         decision = decide(pod, contest)
     except Refusal as refusal:
         explanation.refusal = str(refusal)
@@ -112,6 +115,14 @@ def _not_selected(source: Source, namespace: Namespace, contest: Contest) -> lis
         Reason(resource.origin, resource.spec.type, False, _why_not(resource, namespace))
         for resource in sorted(visible, key=lambda resource: resource.origin)
         if resource.origin not in contenders
+    ]
+
+
+def _other_clouds(source: Source, pod: Pod, contest: Contest) -> list[Reason]:
+    switched_off = CloudAnnotations(frozenset(CLOUDS) - source.admission.clouds.clouds)
+    return [
+        Reason(each.origin, each.type, False, f"--cloud-annotations does not list {each.type}")
+        for each in cloud_candidates(pod, contest.wishes, switched_off)
     ]
 
 
