@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tests.bench.configuration import TRUST_CHANGE, trust_bundle
 from tests.bench.machine import forget_peak, peak_mib
 from tests.bench.population import EVERY_TEAM, FIRST_TENTH
-from tests.bench.relist import MOST_MIB, MOST_SLOWDOWN, quiet_window
+from tests.bench.relist import MOST_MIB, MOST_SLOWDOWN, quiet_window, settle
 from tests.bench.report import Figure
 from tests.bench.traffic import Samples, steady_traffic
 from tests.harness import objects
@@ -39,7 +39,7 @@ def measure(settings, installation, population):
 def _figures(name, rotation):
     yield Figure(f"{name}: time", rotation.seconds, "s")
     yield Figure(f"{name}: peak memory", rotation.peak_mib, "MiB", MOST_MIB)
-    yield Figure(f"{name}: p99 before and after", rotation.quiet.p99_ms, "ms", note=rotation.quiet.summary)
+    yield Figure(f"{name}: p99 before", rotation.quiet.p99_ms, "ms", note=rotation.quiet.summary)
     yield Figure(f"{name}: p99 during", rotation.busy.p99_ms, "ms", note=rotation.busy.summary)
     yield Figure(f"{name}: p99 during / quiet", rotation.busy.p99_ms / rotation.quiet.p99_ms, "x", MOST_SLOWDOWN)
 
@@ -47,16 +47,16 @@ def _figures(name, rotation):
 def _rotate(settings, installation, reviews, namespaces, selector):
     _publish(installation.api, trust_bundle(Authority("old"), namespaceSelector=selector))
     new = Authority("new")
+    settle(settings, installation)
     forget_peak(installation.webhook)
     with steady_traffic(installation.port, reviews) as samples:
-        before = quiet_window(settings)
+        before = [quiet_window(settings) for _ in range(3)]
         start, end = _publish(installation.api, trust_bundle(new, namespaceSelector=selector))
-        after = quiet_window(settings)
     peak = peak_mib(installation.webhook)
     for namespace in namespaces:
         copy = installation.api.get("ConfigMap", generated_name("ClusterCABundle", "corporate"), namespace)
         assert new.pem in copy["data"]["ca.crt"], f"The copy in {namespace} lacks the new CA."
-    return Rotation(end - start, peak, samples.during(before, after), samples.during((start, end)))
+    return Rotation(end - start, peak, samples.during(*before), samples.during((start, end)))
 
 
 def _publish(api, bundle):

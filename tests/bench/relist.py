@@ -15,12 +15,13 @@ MOST_MIB = 130
 MOST_SLOWDOWN = 3
 
 
-def measure(settings, installation, population):
+def measure(settings, installation, reviews, name="relist"):
     control_plane, quiet, relists, calls = installation.control_plane, [], [], []
     with Relay(control_plane.port) as relay:
         installation.restart(f"--kubeconfig={_kubeconfig_through(relay, control_plane)}")
+        settle(settings, installation)
         forget_peak(installation.webhook)
-        with steady_traffic(installation.port, population.reviews()) as samples:
+        with steady_traffic(installation.port, reviews) as samples:
             for _ in range(settings.pick(full=5, quick=2)):
                 log = AuditLog(control_plane)
                 quiet.append(quiet_window(settings))
@@ -31,12 +32,19 @@ def measure(settings, installation, population):
     calm, busy = samples.during(*quiet), samples.during(*relists)
     # The Lease and the watches are renewed by the clock, with or without admissions.
     caused = [call for call in calls if call.resource != "leases" and call.verb != "watch"]
-    yield Figure("API calls per cached admission", len(caused) / len(calm), "", 0, f"{len(caused)} in {len(calm):,}")
-    yield Figure(f"p99 at {RATE} a second, quiet", calm.p99_ms, "ms", note=calm.summary)
-    yield Figure("p99 during a relist", busy.p99_ms, "ms", note=busy.summary)
-    yield Figure("p99 during a relist / quiet", busy.p99_ms / calm.p99_ms, "x", MOST_SLOWDOWN)
-    yield Figure("time of a relist", sum(end - start for start, end in relists) / len(relists), "s")
-    yield Figure("peak memory, serving and relisting", peak, "MiB", MOST_MIB)
+    share = f"{len(caused)} in {len(calm):,}"
+    yield Figure(f"{name}: API calls per cached admission", len(caused) / len(calm), "", 0, share)
+    yield Figure(f"{name}: p99 at {RATE} a second, quiet", calm.p99_ms, "ms", note=calm.summary)
+    yield Figure(f"{name}: p99 during", busy.p99_ms, "ms", note=busy.summary)
+    yield Figure(f"{name}: p99 during / quiet", busy.p99_ms / calm.p99_ms, "x", MOST_SLOWDOWN)
+    yield Figure(f"{name}: time", sum(end - start for start, end in relists) / len(relists), "s")
+    yield Figure(f"{name}: peak memory", peak, "MiB", MOST_MIB)
+
+
+def settle(settings, installation):
+    """What is left of earlier work, ours or the API server's, would raise the quiet p99 and flatter the ratio."""
+    eventually(lambda: installation.webhook.metric("controller_lag_seconds") == 0, 120)
+    quiet_window(settings)
 
 
 def quiet_window(settings):

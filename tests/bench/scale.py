@@ -4,6 +4,7 @@ import time
 
 from tests.bench import fan_out, relist
 from tests.bench.cluster import installed
+from tests.bench.configuration import TRUST_CHANGE
 from tests.bench.machine import resident_mib
 from tests.bench.population import ACCOUNTS_EACH, UNRELATED_EACH, Population
 from tests.bench.relist import MOST_MIB
@@ -24,9 +25,10 @@ def measure(settings):
         if settings.peer:
             with Peer(settings.peer, installation.control_plane, population.reviews()[0]) as peer:
                 yield Figure(f"the peer's memory, {size}", _settled_mib(peer), "MiB")
-        yield from relist.measure(settings, installation, population)
+        yield from relist.measure(settings, installation, population.reviews())
         yield from _unrelated_objects(installation, population)
         yield from fan_out.measure(settings, installation, population)
+        yield from relist.measure(settings, installation, population.reviews(also=TRUST_CHANGE), "relist with copies")
 
 
 def _unrelated_objects(installation, population):

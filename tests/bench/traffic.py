@@ -6,11 +6,12 @@ until later. So a stall of the server delays every request that fell due during 
 
 import itertools
 import multiprocessing
+import os
 import select
 import time
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from tests.bench.report import percentile
@@ -66,6 +67,9 @@ def steady_traffic(port, reviews):
 
 def _send(port, bodies, parent):
     client = _Client(port, bodies)
+    # It shares a core with the control plane, and its own lateness would count as the server's. This needs root.
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     parent.send("started")
     start = time.time()
     for number in range(_LONGEST_SECONDS * RATE):
