@@ -140,12 +140,13 @@ def test_inject_refuses_an_exported_bundle_with_a_broken_source_beside_a_missing
 FROM_CONFIG_MAP = bundle("corp", {"configMap": {"name": "ca", "key": "ca.crt"}}, namespace="default", podSelector={})
 
 
-def test_standalone_prefers_a_source_in_the_manifest_itself(file):
-    old, new = (objects.config_map("ca", "default", {"ca.crt": each.pem}) for each in (ONE, TWO))
+@pytest.mark.parametrize(("data", "winner"), [({"ca.crt": TWO.pem}, TWO), ({}, ONE)])
+def test_standalone_prefers_a_source_in_the_manifest_unless_it_is_empty(file, data, winner):
+    old, new = (objects.config_map("ca", "default", each) for each in ({"ca.crt": ONE.pem}, data))
     config = file("config.yaml", yaml.safe_dump_all([FROM_CONFIG_MAP, old]))
     manifest = file("app.yaml", yaml.safe_dump_all([new, objects.pod("app")]))
     _, made, _ = yaml.safe_load_all(cli("inject", "--standalone", "--config", config, "-f", manifest).stdout)
-    assert made["data"] == {"ca.crt": TWO.pem}
+    assert made["data"] == {"ca.crt": winner.pem}
 
 
 def test_standalone_keeps_a_workload_beside_its_config_map(file):

@@ -154,6 +154,11 @@ def test_an_invalid_identity_in_the_manifest_does_not_fall_through_to_the_defaul
     assert 'Identity "own": spec.token.audiance: is an unknown field' in result.stderr
 
 
+def test_a_mistyped_group_in_the_manifest_is_an_error_and_a_strangers_is_not(inject):
+    results = [inject(NAMED | {"apiVersion": f"{group}/v1alpha1"}, pod()) for group in ("identity-webhok.io", "ory.sh")]
+    assert [result.returncode for result in results] == [1, 0]
+
+
 def test_a_secret_with_placeholders_passes_through(inject):
     sealed = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "data": {"password": "<from vault>"}}
     result = inject(sealed, pod("web"), check=True)

@@ -31,7 +31,7 @@ class ClusterSource(Source):
         admission = Admission(state, clouds or installation.clouds)
         super().__init__(state, admission, namespace or client.namespace, installation.webhooks)
         self.client, self.installation = client, installation
-        self._knows_clouds = clouds is not None or installation.may_read_deployment
+        self.knows_clouds = clouds is not None or installation.may_read_deployment
         self._prepared: set[str] = set()
 
     async def load_cluster_kinds(self) -> None:
@@ -48,7 +48,7 @@ class ClusterSource(Source):
         kinds = {origin.partition("/")[0] for origin in record.got} if record else set()
         if not self.sees_cluster_kinds and (not record or any(kind.startswith("Cluster") for kind in kinds)):
             return HIDDEN_CLUSTER_KINDS
-        if not self._knows_clouds and "ServiceAccount" in kinds:
+        if not self.knows_clouds and "ServiceAccount" in kinds:
             return "you may not read the webhook's Deployment for its flags, so pass --cloud-annotations"
         return None
 

@@ -12,6 +12,7 @@ from webhook.inject.patch.operations import Operation
 from webhook.inject.pod import Pod
 from webhook.resources import names
 from webhook.resources.core import Json, Namespace, ServiceAccount
+from webhook.resources.kinds import KINDS
 from webhook.resources.text import InputError
 from webhook.resources.workloads import group_and_kind, metadata_field, near_miss, objects_in, pod_template, title
 from webhook.state.files import FileState, convert
@@ -75,16 +76,11 @@ async def find_workloads(documents: list[Json], name: str, source: Source) -> li
 async def _adopt(documents: list[Json], name: str, source: Source, namespaces: set[str]) -> None:
     """Over what is known already, as `kubectl apply` would."""
     state, declared = source.state, FileState(source.state.home, source.namespace)
-    wanted = [
-        each
-        for each in objects_in(documents)
-        if group_and_kind(each) in _CONTEXT or group_and_kind(each)[0] == names.GROUP
-    ]
-    if problems := declared.add(wanted, name):
+    if problems := declared.add(list(filter(_decides, objects_in(documents))), name):
         raise InputError("\n".join(problems))  # or its pods would get another identity in this one's place
-    # One that is sealed, or holds placeholders, is not for us to judge.
+    # One that is sealed or holds placeholders is not for us to judge, and an empty one is for something else to fill.
     declared.add([each for each in objects_in(documents) if group_and_kind(each) in _DATA], name)
-    state.declared_data |= declared.declared_data
+    state.declared_data |= {key: each for key, each in declared.declared_data.items() if each.contents(key[0])}
     for namespace in namespaces & declared.namespaces.keys():
         known = await state.read_namespace(namespace)
         labels = {**(known.labels if known else {}), **declared.namespaces[namespace].labels}
@@ -96,10 +92,17 @@ async def _adopt(documents: list[Json], name: str, source: Source, namespaces: s
         )
     for resource in declared.catalog:
         same = state.catalog.get(resource.key)
-        if same is None or same.spec != resource.spec:  # an equal one has a status too
+        # An equal one has a status too, though a failure may be cured by what comes with it.
+        if same is None or same.spec != resource.spec or same.status.built is False:
             state.catalog.put(resource)
             state.declared.add(resource.key)
     await build_declared(state)
+
+
+def _decides(document: Json) -> bool:
+    """A kind of ours in another group may be a typing mistake, which the loader can tell."""
+    group, kind = group_and_kind(document)
+    return (group, kind) in _CONTEXT or group == names.GROUP or kind in KINDS
 
 
 def _blank_nulls(template: Json) -> None:

@@ -29,6 +29,7 @@ class Source:
     namespace: str  # for what names none
     webhooks: "Sequence[Webhook] | None" = None  # the registration's, if it is known
     sees_cluster_kinds: bool = True
+    knows_clouds: bool = True
 
     def cannot_judge(self, pod: Pod) -> str | None:
         """What this pod's decision rests on that the caller cannot see."""

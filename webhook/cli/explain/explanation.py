@@ -120,8 +120,13 @@ def _not_selected(source: Source, namespace: Namespace, contest: Contest) -> lis
 
 def _other_clouds(source: Source, pod: Pod, contest: Contest) -> list[Reason]:
     switched_off = CloudAnnotations(frozenset(CLOUDS) - source.admission.clouds.clouds)
+    why = (
+        "--cloud-annotations does not list {}"
+        if source.knows_clouds
+        else "pass --cloud-annotations if the webhook has {}"
+    )
     return [
-        Reason(each.origin, each.type, False, f"--cloud-annotations does not list {each.type}")
+        Reason(each.origin, each.type, False, why.format(each.type))
         for each in cloud_candidates(pod, contest.wishes, switched_off)
     ]
 
