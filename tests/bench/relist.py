@@ -4,11 +4,9 @@ import time
 
 from tests.bench.audit_log import AuditLog
 from tests.bench.machine import forget_peak, peak_mib
-from tests.bench.relay import Relay
 from tests.bench.report import Figure
 from tests.bench.traffic import RATE, steady_traffic
-from tests.harness.installation import HOME, NAME
-from tests.harness.kubeconfig import write_kubeconfig
+from tests.harness.relay import Relay
 from tests.harness.waiting import eventually
 
 MOST_MIB = 130
@@ -18,7 +16,7 @@ MOST_SLOWDOWN = 3
 def measure(settings, installation, reviews, name="relist"):
     control_plane, quiet, relists, calls = installation.control_plane, [], [], []
     with Relay(control_plane.port) as relay:
-        installation.restart(f"--kubeconfig={_kubeconfig_through(relay, control_plane)}")
+        installation.restart(f"--kubeconfig={installation.kubeconfig_through(relay)}")
         settle(settings, installation)
         forget_peak(installation.webhook)
         with steady_traffic(installation.port, reviews) as samples:
@@ -62,8 +60,3 @@ def _relist(relay, control_plane):
     assert listed, "The webhook resumed its watch without listing, so there is no relist to measure."
     time.sleep(1)  # for the smaller caches, whose pause may have been longer
     return min(listed), watched[0]
-
-
-def _kubeconfig_through(relay, control_plane):
-    path, token = control_plane.directory / "relayed.kubeconfig", control_plane.api.token(HOME, NAME)
-    return write_kubeconfig(path, f"https://127.0.0.1:{relay.port}", control_plane.authority.pem, token, HOME)

@@ -7,6 +7,7 @@ import yaml
 
 from tests.harness import objects
 from tests.harness.api import ApiError
+from tests.harness.kubeconfig import write_kubeconfig
 from tests.harness.processes import free_port
 from tests.harness.programs import PROJECT
 from tests.harness.waiting import eventually
@@ -62,6 +63,10 @@ class Installation:
         self.webhook = self.replica(*args, port=self.port)
         self.wait_for_admission()
         return self.webhook
+
+    def kubeconfig_through(self, relay):
+        path, url = self.control_plane.directory / "relayed.kubeconfig", f"https://127.0.0.1:{relay.port}"
+        return write_kubeconfig(path, url, self.control_plane.authority.pem, self.api.token(HOME, NAME), HOME)
 
     def wait_for_admission(self):
         """The API server takes a moment to pick up a registration or its caBundle."""

@@ -12,7 +12,6 @@ from tests.harness import objects
 from tests.harness.api import Api, ApiError
 from tests.harness.certificates import Authority
 from tests.harness.control_plane import ControlPlane
-from tests.harness.identities import only
 from tests.harness.installation import HOME, NAME, Installation
 from tests.harness.kubeconfig import write_kubeconfig
 from tests.harness.waiting import eventually
@@ -125,25 +124,6 @@ def test_cache_age_grows_while_the_api_server_is_away(cluster):
     finally:
         cluster.control_plane.start_api_server()
     eventually(lambda: age() < oldest, 60)
-
-
-def test_a_passing_denial_refuses_no_pod_whose_copy_exists(cluster):
-    """An API server that is starting denies everyone for a moment. Here the grant goes for that moment."""
-    namespace = cluster.namespace(grant=True)
-    cluster.api.create(objects.secret(namespace, HOME, {"tls.crt": "certificate", "tls.key": "key"}))
-    spec = {"namespaceSelector": only(namespace), "podSelector": {}, "certificate": {"secret": {"name": namespace}}}
-    identity = cluster.apply(objects.resource("ClusterIdentity", "hub", **spec))
-    cluster.api.delete("RoleBinding", f"{NAME}-secrets", namespace)
-    cluster.control_plane.stop_api_server()
-    cluster.control_plane.start_api_server()
-
-    denied = cluster.settle(identity, ready=False, reason="GrantMissing", timeout=90)
-    assert "unservedNamespaces" not in denied["status"]
-    assert eventually(lambda: objects.mounted(cluster.api.create(objects.pod(namespace=namespace), dry_run=True)))
-    cluster.api.delete("Secret", namespace, HOME)  # nor may it read the source
-    denied = cluster.settle(identity, ready=False, reason="SourceMissing")
-    assert (denied["status"]["built"], denied["status"].get("unservedNamespaces")) == (True, None)
-    cluster.api.delete("ClusterIdentity", "hub")
 
 
 class Accounts(AccountCache):

@@ -146,7 +146,9 @@ def test_audit_finds_a_pod_that_started_on_a_copy_that_was_behind(cluster, names
         cluster.apply(corp(inline(TWO)), ready=False)
         pod = objects.pod("web", namespace)
         eventually(lambda: '"stale"' in objects.annotations(cluster.api.create(pod, dry_run=True))[RECORD])
-        cluster.api.create(pod)
+        cluster.api.create(objects.deployment("web", namespace))
+        eventually(lambda: cluster.api.list("Pod", namespace))
+        assert "would get an outdated copy" in cluster.cli("audit", "-n", namespace, "--restart", "--yes").stderr
     cluster.settle(applied)
     assert "old-bundle" in cluster.cli("audit", "-n", namespace).stdout
 

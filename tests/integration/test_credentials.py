@@ -9,6 +9,7 @@ from tests.harness.api import Api, ApiError
 from tests.harness.identities import asking_for, only, secret_values
 from tests.harness.installation import HOME, INJECT
 from tests.harness.outages import failing
+from tests.harness.relay import Relay
 from tests.harness.waiting import eventually
 from webhook.resources.names import generated_name
 
@@ -187,6 +188,40 @@ def test_a_copy_that_lacks_a_newly_needed_key_is_not_handed_out(cluster, tenant,
     cluster.api.patch("Secret", source, HOME, {"stringData": {"ca.crt": "authority"}})
     eventually(lambda: refusal(cluster, tenant) == "")
     assert copy_in(cluster, tenant) == PAIR | {"ca.crt": b"authority"}
+
+
+def test_a_copy_that_could_not_be_given_a_newly_needed_key_is_not_handed_out(cluster, tenant, source):
+    identity = hub(source, only(tenant))
+    cluster.apply(identity)
+    identity["spec"]["certificate"]["secret"]["caKey"] = "ca.key"
+    with failing(cluster.api, "UPDATE", "Secret", tenant):
+        cluster.apply(identity, ready=False, reason="WriteRefused")
+        eventually(lambda: "WriteRefused" in refusal(cluster, tenant))
+    eventually(lambda: refusal(cluster, tenant) == "", 60)
+
+
+def test_a_denial_does_not_at_once_refuse_pods_whose_copy_exists(cluster, tenant, source):
+    """An API server that is starting denies everyone for a moment."""
+    with (
+        cluster.down(),
+        Relay(cluster.control_plane.port) as relay,
+        cluster.replica(f"--kubeconfig={cluster.kubeconfig_through(relay)}", port=cluster.port),
+    ):
+        identity = cluster.apply(hub(source, only(tenant)))
+        cluster.api.patch("Secret", COPY, tenant, {"stringData": {"tls.key": "edited"}})
+        eventually(lambda: copy_in(cluster, tenant) == PAIR)  # so its watch has seen the copy
+        cluster.api.delete("RoleBinding", "identity-webhook-secrets", tenant)
+
+        def is_denied():
+            relay.cut()  # a watch outlives its grant
+            return cluster.settle(identity, ready=False, reason="GrantMissing", timeout=10)
+
+        assert "unservedNamespaces" not in eventually(is_denied, 60)["status"]
+        eventually(lambda: refusal(cluster, tenant) == "")
+
+        cluster.api.delete("Secret", source, HOME)
+        status = cluster.settle(identity, ready=False, reason="SourceMissing")["status"]
+        assert (status["built"], status.get("unservedNamespaces")) == (True, None)
 
 
 def test_a_copy_that_will_not_go_is_reported_and_does_not_save_the_others(cluster, tenant, source):

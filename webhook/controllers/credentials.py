@@ -27,7 +27,7 @@ class _Secrets:
     for_operator: str | None
     namespaces: list[str]
     needed_keys: frozenset[str]
-    copied_keys: frozenset[str]  # when the source could last be read
+    copied_keys: frozenset[str]  # those that every copy holds
 
     source_problem: NotReady | None = None
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the Secret's name
@@ -74,7 +74,8 @@ class Credentials(Reconciler):
         for_operator = spec.azure.aso_secret_name if spec.azure else None
         namespaces = await self._namespaces(resource) if copy or for_operator else []
         keys = spec.needed_secret[1] if copy and spec.needed_secret else frozenset()
-        return _Secrets(copy, for_operator, namespaces, keys, frozenset(self._last(resource).copied_keys or keys))
+        copied = self._last(resource).copied_keys
+        return _Secrets(copy, for_operator, namespaces, keys, keys if copied is None else frozenset(copied))
 
     def _last(self, resource: Resource) -> IdentityStatus:
         last = self.last_status(resource)
@@ -92,12 +93,15 @@ class Credentials(Reconciler):
         if not secrets.names:
             return  # pods mount an Identity's own Secret without our reading it
         values = await self._read_source(resource, spec)
-        secrets.copied_keys = secrets.needed_keys
         for name in secrets.names:
             data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
             product = Product.exactly("Secret", name, data)
             outcome = secrets.outcomes[name] = await self.publisher.publish(resource, product, secrets.namespaces)
             secrets.present |= {Place("Secret", namespace, name) for namespace in outcome.synced}
+            if name == secrets.copy:
+                secrets.copied_keys = (
+                    secrets.needed_keys & secrets.copied_keys if outcome.behind else secrets.needed_keys
+                )
 
     async def _read_source(self, resource: Resource, spec: IdentitySpec) -> dict[str, bytes]:
         if not spec.needed_secret:
@@ -161,10 +165,13 @@ def _use_to_pods(secrets: _Secrets) -> tuple[bool | None, dict[str, str]]:
     """Whether there is a copy to hand out, and where pods would wait in vain. The operator's Secret is not theirs."""
     if not secrets.copy:
         return None, {}
+    # kubelet would not start a pod that asks an older copy for a key that it lacks.
+    older_will_do = secrets.needed_keys <= secrets.copied_keys
     if not secrets.source_problem:
-        return True, secrets.outcomes[secrets.copy].unserved
-    if not secrets.needed_keys <= secrets.copied_keys:
-        return False, {}  # kubelet would not start a pod that asks the last good copy for a key that it lacks
+        outcome = secrets.outcomes[secrets.copy]
+        return True, outcome.unserved | dict.fromkeys(() if older_will_do else outcome.behind, Reason.WRITE_REFUSED)
+    if not older_will_do:
+        return False, {}
     served = {place.namespace for place in secrets.present if place.name == secrets.copy}
     return bool(served), {ns: secrets.source_problem.reason for ns in secrets.namespaces if ns not in served}
 

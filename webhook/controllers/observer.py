@@ -25,6 +25,7 @@ _TIDY_SECONDS = 60
 # Nothing tells us when a grant arrives, so we ask again: this often, or slower if that would be many requests.
 _GRANT_RETRY_SECONDS = 5
 _GRANT_RETRIES_PER_SECOND = 2
+_MEMORY_SECONDS = 120  # how long a copy that we may no longer see is taken to exist
 
 
 class Place(NamedTuple):
@@ -99,6 +100,9 @@ class _Feed(Watch[Object]):
                 self._answer(error)
                 if self.synced.is_set():
                     return _GRANT_RETRY_SECONDS  # an API server that is starting denies everyone for a moment
+            elif self.ours and self.age() > _MEMORY_SECONDS:
+                self.ours.clear()
+                self._answer(error)
             return max(_GRANT_RETRY_SECONDS, self._observer.denials() / _GRANT_RETRIES_PER_SECOND)
         if not self.answered.is_set():
             self._answer(error)
@@ -153,7 +157,7 @@ class Observer:
         return self.last_seen(place)
 
     def last_seen(self, place: Place) -> Sighting | None:
-        """Even if we may no longer look."""
+        """For a while, even if we may no longer look."""
         running = self._feeds.get(place.watched_in)
         return running[0].ours.get((place.namespace, place.name)) if running else None
 

@@ -81,6 +81,8 @@ class Publisher:
                     async with self._slots:
                         await self._client.delete(place.path, sighting.version)
                 except ApiError as error:
+                    if error.status in (0, 429):
+                        raise  # the API server's own trouble, which more requests would add to
                     message = f"Its {kind} in namespace {quote(place.namespace)} cannot be deleted."
                     outcome.refused[place.namespace] = NotReady(Reason.WRITE_REFUSED, message)
                     outcome.error = error if error.is_transient else outcome.error

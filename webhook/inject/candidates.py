@@ -14,7 +14,7 @@ from webhook.inject.refusal import Cause, Refusal
 from webhook.resources.core import Namespace
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Resource
-from webhook.resources.status import REMEDIES, BundleStatus
+from webhook.resources.status import REMEDIES
 from webhook.resources.text import quote
 
 
@@ -68,10 +68,9 @@ class ResourceCandidate(Candidate):
         if problem := _known_failure(resource, surroundings):
             raise Refusal(Cause.NOT_READY, f"{resource} is not ready: {problem}")
         injection = describe(resource, surroundings.traits)
-        if isinstance(resource.status, BundleStatus) and namespace.name in (resource.status.stale_namespaces or ()):
-            return replace(injection, digest="stale")  # so that `audit` finds the pod once the copy has caught up
         if not injection.uses_host_path:
-            return injection
+            # Any digest but the bundle's has `audit` find the pod.
+            return replace(injection, digest="stale") if resource.is_stale_in(namespace.name) else injection
         if surroundings.traits.windows:
             return Injection(warnings=[f"{resource} is left out: a Linux hostPath cannot serve a Windows pod."])
         if level := namespace.level_that_forbids_host_paths:

@@ -101,6 +101,9 @@ class Resource:
             return self.key.namespace == namespace.name
         return self.spec.namespace_selector is not None and self.spec.namespace_selector.matches(namespace.labels)
 
+    def is_stale_in(self, namespace: str) -> bool:
+        return isinstance(self.status, BundleStatus) and namespace in (self.status.stale_namespaces or ())
+
     def __str__(self) -> str:
         return str(self.key)
 

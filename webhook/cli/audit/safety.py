@@ -34,6 +34,8 @@ async def obstacle(source: ClusterSource, finding: Finding) -> str | None:
         decision = await source.admission.admit(template.pod, finding.namespace)
     except Refusal:
         return "its new pods could not be injected, so fix that first"
+    if stale := next((each for each in decision.resources if each.is_stale_in(finding.namespace)), None):
+        return f"its new pods would get an outdated copy of {stale}, so fix that first"
     return await _missing_mount(source, finding.namespace, decision.resources)
 
 
