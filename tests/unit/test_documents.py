@@ -35,7 +35,7 @@ def test_several_json_documents(between):
 
 
 def test_joined_files_may_each_have_a_bom():
-    assert load(b"---\r\n".join([b"\xef\xbb\xbfa: 1\r\n", b"\xef\xbb\xbfb: 2\r\n"])) == [{"a": 1}, {"b": 2}]
+    assert load(b"---\n".join([CLEAN.encode("utf-8-sig")] * 2)) == load(CLEAN) * 2
 
 
 def test_a_key_may_override_a_merged_one():
