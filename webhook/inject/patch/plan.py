@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from webhook.inject.injection import File, Injection, Mount, SecretKey, Template, Text, Variable
 from webhook.inject.memory import remembered
@@ -45,6 +46,12 @@ class PlannedMount:
     fallback: Naming  # for when a cloud's usual name is taken
 
 
+class _Prepared(NamedTuple):
+    variables: tuple[PlannedVariable, ...]
+    mounts: tuple[PlannedMount, ...]
+    files: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Plan:
     injections: tuple[Injection, ...]
@@ -71,9 +78,9 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
     removed = frozenset[str]().union(*(injection.remove_env for injection in injections)) - skip_env
     variables: dict[str, PlannedVariable] = {}
     for injection in injections:
-        for variable in injection.env:
-            if variable.name not in removed and variable.name not in skip_env:
-                variables.setdefault(variable.name, _plan_variable(variable, injection, windows))
+        for planned in _prepare(injection, windows).variables:
+            if (name := planned.entry.name) not in removed and name not in skip_env:
+                variables.setdefault(name, planned)
     # A stable sort: extra variables go last, so that they can refer to the built-in ones of any object.
     extras = {(v.name, i) for i in injections for v in i.env if isinstance(v.value, Template)}
     ordered = tuple(sorted(variables.values(), key=lambda planned: (planned.entry.name, planned.injection) in extras))
@@ -84,7 +91,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         skip_env=skip_env,
         windows=windows,
         canonical=canonical_form(windows),
-        mounts=tuple((each, tuple(_plan_mount(mount, each, windows) for mount in each.mounts)) for each in with_mounts),
+        mounts=tuple((each, _prepare(each, windows).mounts) for each in with_mounts),
         paths=_distinct_paths(injections, windows),
         variables=ordered,
         entries=tuple(planned.entry for planned in ordered),
@@ -122,22 +129,30 @@ def without_mounts_of(blocked: tuple[Injection, ...], plan: Plan) -> Plan:
 
 def _distinct_paths(injections: tuple[Injection, ...], windows: bool) -> tuple[str, ...]:
     """No object may mount at another's path, or over a file that another's variable points to."""
-    canonical = canonical_form(windows)
-    holders = {file: each for each in injections for file in _files(each, windows)}
+    holders = {file: each for each in injections for file in _prepare(each, windows).files}
+    paths = []
     for injection in injections:
-        for mount in injection.mounts:
-            holder = holders.setdefault(canonical(mount.path), injection)
+        for mount, planned in zip(injection.mounts, _prepare(injection, windows).mounts, strict=True):
+            holder = holders.setdefault(planned.path, injection)
             if holder is not injection:
                 raise Refusal(
                     Cause.PATH_CLASH,
                     f"{holder.origin} and {injection.origin} both mount at {quote(mount.path)}."
                     " Give one of them another mountPath.",
                 )
-    return tuple(canonical(mount.path) for each in injections for mount in each.mounts)
+            paths.append(planned.path)
+    return tuple(paths)
 
 
-def _files(injection: Injection, windows: bool) -> frozenset[str]:
-    return frozenset(canonical_form(windows)(v.value.path) for v in injection.env if isinstance(v.value, File))
+@remembered
+def _prepare(injection: Injection, windows: bool) -> _Prepared:
+    """Apart from any plan, since a cluster's bundle is in that of every workload."""
+    files = frozenset(canonical_form(windows)(v.value.path) for v in injection.env if isinstance(v.value, File))
+    return _Prepared(
+        tuple(_plan_variable(variable, injection, windows) for variable in injection.env),
+        tuple(_plan_mount(mount, injection, files, windows) for mount in injection.mounts),
+        files,
+    )
 
 
 def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> PlannedVariable:
@@ -154,12 +169,10 @@ def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> P
     return PlannedVariable(entry, mark(entry), policy, variable.yields_to | {variable.name}, injection)
 
 
-def _plan_mount(mount: Mount, injection: Injection, windows: bool) -> PlannedMount:
+def _plan_mount(mount: Mount, injection: Injection, files: frozenset[str], windows: bool) -> PlannedMount:
     def under(name: str) -> Naming:
         volume, entry = {"name": name, **mount.volume.source}, VolumeMount(name, mount.path, read_only=True)
         return Naming(volume, mark(volume), entry, mark(entry))
 
     fallback = names.generated_name(injection.origin, mount.volume.name)
-    return PlannedMount(
-        canonical_form(windows)(mount.path), _files(injection, windows), under(mount.volume.name), under(fallback)
-    )
+    return PlannedMount(canonical_form(windows)(mount.path), files, under(mount.volume.name), under(fallback))
