@@ -65,6 +65,14 @@ class Api:
         params = {"dryRun": "All" if dry_run else None, "fieldValidation": "Strict" if strict else None}
         return self.request("POST", self._collection(obj), obj, params=params)
 
+    def refusal(self, obj: Object) -> str:
+        """Why a dry run of creating it is refused, or "" if it is not."""
+        try:
+            self.create(obj, dry_run=True)
+        except ApiError as error:
+            return error.message
+        return ""
+
     def apply(self, obj: Object) -> Object:
         """Server-side apply, which takes over any field that another manager owns."""
         path = f"{self._collection(obj)}/{obj['metadata']['name']}"

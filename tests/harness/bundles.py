@@ -9,7 +9,6 @@ from pathlib import Path
 import certifi
 
 from tests.harness import objects
-from tests.harness.api import ApiError
 from tests.harness.programs import PROJECT
 from tests.harness.waiting import eventually
 
@@ -90,12 +89,4 @@ def mount(pod, config_map, root):
 
 def refusal_of(cluster, pod):
     """Waits until admission refuses the pod, and returns the message."""
-
-    def refused():
-        try:
-            cluster.api.create(pod, dry_run=True)
-        except ApiError as error:
-            return error.message
-        return None
-
-    return eventually(refused)
+    return eventually(lambda: cluster.api.refusal(pod))

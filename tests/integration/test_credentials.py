@@ -39,16 +39,12 @@ def copy_in(cluster, namespace):
     return found and secret_values(found)
 
 
-def create_pod(cluster, namespace):
-    return cluster.api.create(objects.pod(namespace=namespace, annotations=asking_for("cluster/hub")), dry_run=True)
+def pod_in(namespace):
+    return objects.pod(namespace=namespace, annotations=asking_for("cluster/hub"))
 
 
 def refusal(cluster, namespace):
-    try:
-        create_pod(cluster, namespace)
-    except ApiError as error:
-        return error.message
-    return ""
+    return cluster.api.refusal(pod_in(namespace))
 
 
 def relabel(cluster, namespace, labels):
@@ -58,7 +54,7 @@ def relabel(cluster, namespace, labels):
 def test_pods_mount_an_owned_copy_of_the_needed_keys(cluster, tenant, source):
     identity = cluster.apply(hub(source, only(tenant)), reason="Synced")
     copy = cluster.api.get("Secret", COPY, tenant)
-    (volume,) = objects.mounted(create_pod(cluster, tenant)).values()
+    (volume,) = objects.mounted(cluster.api.create(pod_in(tenant), dry_run=True)).values()
 
     assert volume["secret"]["secretName"] == COPY
     assert secret_values(copy) == PAIR

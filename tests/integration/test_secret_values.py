@@ -8,7 +8,6 @@ import pytest
 
 from tests.harness import objects
 from tests.harness.admission import answer_of
-from tests.harness.api import ApiError
 from tests.harness.identities import CLIENT, SUBSCRIPTION, TENANT, asking_for, only
 from tests.harness.installation import HOME, KINDS, NAME
 from tests.harness.waiting import eventually
@@ -46,18 +45,10 @@ def indiscreet(cluster):
     for kind, spec in kinds.items():
         cluster.api.create(base | {"kind": kind, "spec": spec})
     # A policy takes a second to come into force.
-    eventually(lambda: leaks(refusal_of(cluster, objects.secret("probe", namespace, {"tls.key": MARKER}))))
+    eventually(lambda: leaks(cluster.api.refusal(objects.secret("probe", namespace, {"tls.key": MARKER}))))
     yield namespace
     for kind in kinds:
         cluster.api.delete(kind, "indiscreet")
-
-
-def refusal_of(cluster, obj):
-    try:
-        cluster.api.create(obj, dry_run=True)
-    except ApiError as error:
-        return error.message
-    return ""
 
 
 def leaks(text):

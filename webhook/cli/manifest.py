@@ -96,7 +96,8 @@ async def _adopt(documents: list[Json], name: str, source: Source, namespaces: s
         if same is None or same.spec != resource.spec or same.status.built is False:
             state.catalog.put(resource)
             state.declared.add(resource.key)
-    await build_declared(state)
+    if declared.declared or declared.declared_data or declared.namespaces:  # those of --config are built already
+        await build_declared(state)
 
 
 def _decides(document: Json) -> bool:

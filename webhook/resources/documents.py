@@ -76,7 +76,7 @@ def _number(text: str) -> float | str:
     return int(number) if number.is_integer() and abs(number) < 2**63 else number  # JSON has one kind of number
 
 
-def _unknown_tag(loader: _Loader, node: yaml.Node) -> NoReturn:
+def _unknown_tag(loader: _Loader, tag: str, node: yaml.Node) -> NoReturn:
     """PyYAML would quote it, and it is usually a password."""
     raise yaml.MarkedYAMLError(problem="a value that starts with ! needs quotes", problem_mark=node.start_mark)
 
@@ -92,7 +92,7 @@ _Loader.add_constructor(f"{_TAG}bool", lambda _, node: str(node.value).lower() i
 _Loader.add_constructor(f"{_TAG}int", _whole_number)
 _Loader.add_constructor(f"{_TAG}float", lambda _, node: _number(node.value))
 _Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
-_Loader.add_multi_constructor("", lambda loader, _, node: _unknown_tag(loader, node))
+_Loader.add_multi_constructor("", _unknown_tag)
 _Dumper.add_representer(str, _text)
 # kubectl drops every underscore before it looks for a number, and takes a sign after 0b.
 _Dumper.add_implicit_resolver(f"{_TAG}int", re.compile(r"(?:0b[-+].*|[-+.\w]*_[-+.\w]*)\Z"), list(_DIGITS))

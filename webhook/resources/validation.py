@@ -28,9 +28,7 @@ class Problem(NamedTuple):
 
 def without_nulls(value: Any) -> Any:
     """The API server takes a null field for an absent one."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+    return as_stored(value, {})
 
 
 def as_stored(value: Any, schema: Json) -> Any:
