@@ -402,7 +402,10 @@ spec:
                 description: SHA-256 fingerprints to drop at once.
               java:
                 type: boolean
-                description: Add truststore.p12 and, for Trust, the options that select it.
+                description: Add truststore.p12 and, for Trust, the option that selects it.
+              system:
+                type: boolean
+                description: 'Trust only: also mount it over the image''s own trust store, file by file.'
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
@@ -432,9 +435,15 @@ spec:
             - rule: (!((has(self.java) && self.java in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .java
+            - rule: (!((has(self.system) && self.system in [true])) || has(self.sources))
+              message: can be true only with sources
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .required
+            - rule: (!((has(self.system) && self.system in [true])) || (has(self.usage) && self.usage in ["Trust"]))
+              message: needs usage Trust
+              fieldPath: .system
             - rule: '!((has(self.required) && self.required in [true]))'
               message: is only for ClusterCABundle
               fieldPath: .required
@@ -873,7 +882,10 @@ spec:
                 description: SHA-256 fingerprints to drop at once.
               java:
                 type: boolean
-                description: Add truststore.p12 and, for Trust, the options that select it.
+                description: Add truststore.p12 and, for Trust, the option that selects it.
+              system:
+                type: boolean
+                description: 'Trust only: also mount it over the image''s own trust store, file by file.'
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
@@ -903,9 +915,15 @@ spec:
             - rule: (!((has(self.java) && self.java in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .java
+            - rule: (!((has(self.system) && self.system in [true])) || has(self.sources))
+              message: can be true only with sources
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .required
+            - rule: (!((has(self.system) && self.system in [true])) || (has(self.usage) && self.usage in ["Trust"]))
+              message: needs usage Trust
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || (has(self.usage) && self.usage in ["Trust"]))
               message: needs usage Trust
               fieldPath: .required

@@ -82,6 +82,8 @@ INVALID = [
     case("ClusterCABundle", "spec.overlap", HOST, overlap="1h"),
     case("ClusterCABundle", "spec.exclude", HOST, exclude=["a" * 64]),
     case("ClusterCABundle", "spec.java", HOST, java=True),
+    case("ClusterCABundle", "spec.system", HOST, system=True),
+    case("CABundle", "spec.system", SOURCES, usage="Mount", system=True),
     case("ClusterCABundle", "spec.required", HOST, required=True),
     case("ClusterCABundle", "spec.required", SOURCES, usage="Mount", required=True),
     case("CABundle", "spec.required", SOURCES, required=True),

@@ -1,17 +1,17 @@
 """A merged bundle's files: PEM, and a Java truststore (PKCS#12, RFC 7292). Both depend only on its certificates.
 
 Libraries salt a truststore at random. A copy could then be checked only by parsing what a tenant may have edited, at a
-cost that the file itself sets. There is nothing here to keep secret, so we encrypt nothing and fix the salt.
+cost that the file itself sets. There is nothing here to keep secret, so we encrypt nothing. We add no MAC either: old
+Javas cannot check a modern one, and any MAC fails under the password that a program has set for a store of its own.
 """
 
 import hashlib
-import hmac
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from webhook.pki.certificate import Certificate, to_pem
-from webhook.resources.bundle import TRUSTSTORE_FILE, TRUSTSTORE_PASSWORD
+from webhook.resources.bundle import TRUSTSTORE_FILE
 
 LARGEST_BUNDLE = 2**20  # the API server's limit on a ConfigMap's data
 
@@ -32,7 +32,7 @@ class Contents:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        for_java = {TRUSTSTORE_FILE: truststore(self.certificates, TRUSTSTORE_PASSWORD)} if self.java else {}
+        for_java = {TRUSTSTORE_FILE: truststore(self.certificates)} if self.java else {}
         return {self.file_name: self.pem} | for_java
 
 
@@ -41,7 +41,7 @@ def stored_size(files: Mapping[str, bytes]) -> int:
     return sum(map(len, files.values()))
 
 
-_INTEGER, _OCTETS, _NULL, _BMP_STRING, _SEQUENCE, _SET, _EXPLICIT = 0x02, 0x04, 0x05, 0x1E, 0x30, 0x31, 0xA0
+_INTEGER, _OCTETS, _BMP_STRING, _SEQUENCE, _SET, _EXPLICIT = 0x02, 0x04, 0x1E, 0x30, 0x31, 0xA0
 
 # Object identifiers, as DER.
 _DATA = bytes.fromhex("06092a864886f70d010701")  # 1.2.840.113549.1.7.1
@@ -50,19 +50,15 @@ _X509_CERTIFICATE = bytes.fromhex("060a2a864886f70d01091601")  # 1.2.840.113549.
 _FRIENDLY_NAME = bytes.fromhex("06092a864886f70d010914")  # 1.2.840.113549.1.9.20
 _TRUSTED_BY_JAVA_FOR = bytes.fromhex("060c6086480186f966adca7b0101")  # 2.16.840.1.113894.746875.1.1
 _ANY_USAGE = bytes.fromhex("0604551d2500")  # 2.5.29.37.0
-_SHA256 = bytes.fromhex("0609608648016503040201")  # 2.16.840.1.101.3.4.2.1
 
 _VERSION = b"\x03"
-_SALT = b"identity-webhook"
-_ITERATIONS = 2048
-_MAC_KEY_PURPOSE = b"\x03"
-_HASH_BLOCK = 64
 
 
-def truststore(certificates: Iterable[Certificate], password: str) -> bytes:
+def truststore(certificates: Iterable[Certificate], password: str = "") -> bytes:
+    """The password changes nothing: any password opens the result, and so does none."""
     bags = _der(_SEQUENCE, *map(_bag, sorted(certificates)))
     safe = _der(_SEQUENCE, _wrapped(_DATA, bags))
-    return _der(_SEQUENCE, _der(_INTEGER, _VERSION), _wrapped(_DATA, safe), _mac(safe, password))
+    return _der(_SEQUENCE, _der(_INTEGER, _VERSION), _wrapped(_DATA, safe))
 
 
 def _bag(certificate: Certificate) -> bytes:
@@ -70,21 +66,6 @@ def _bag(certificate: Certificate) -> bytes:
     name = _der(_BMP_STRING, certificate.fingerprint.encode("utf-16-be"))
     attributes = _der(_SET, _attribute(_TRUSTED_BY_JAVA_FOR, _ANY_USAGE), _attribute(_FRIENDLY_NAME, name))
     return _der(_SEQUENCE, _CERTIFICATE_BAG, _der(_EXPLICIT, _wrapped(_X509_CERTIFICATE, certificate.der)), attributes)
-
-
-def _mac(content: bytes, password: str) -> bytes:
-    algorithm = _der(_SEQUENCE, _SHA256, _der(_NULL))
-    digest = _der(_SEQUENCE, algorithm, _der(_OCTETS, hmac.digest(_mac_key(password), content, "sha256")))
-    return _der(_SEQUENCE, digest, _der(_OCTETS, _SALT), _der(_INTEGER, _ITERATIONS.to_bytes(2)))
-
-
-def _mac_key(password: str) -> bytes:
-    """Appendix B.2, for a key as long as one hash and a password that fits one block."""
-    parts = _MAC_KEY_PURPOSE, _SALT, f"{password}\0".encode("utf-16-be")
-    key = b"".join((part * _HASH_BLOCK)[:_HASH_BLOCK] for part in parts)
-    for _ in range(_ITERATIONS):
-        key = hashlib.sha256(key).digest()
-    return key
 
 
 def _attribute(identifier: bytes, value: bytes) -> bytes:

@@ -83,6 +83,7 @@ class Annotations:
     only_named: frozenset[Family]
     skip_containers: frozenset[str]
     skip_env: frozenset[str]
+    system_store: bool
     warnings: tuple[str, ...]
 
     @property
@@ -117,6 +118,8 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount, clouds
             raise Refusal(Cause.BAD_ANNOTATION, f"The {asked_by(key)} lists more than {most} names.")
         return listed
 
+    system_store = on_pod.get(names.SYSTEM_STORE, account.annotations.get(names.SYSTEM_STORE, "true")).strip().lower()
+    unclear = f'The {asked_by(names.SYSTEM_STORE)} has no effect. It takes "true" or "false".'
     lists = {family: entries(family.annotation, MOST_NAMES) for family in (BUNDLES, IDENTITIES)}
     return Annotations(
         account=account,
@@ -130,7 +133,9 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount, clouds
         only_named=frozenset(family for family, references in lists.items() if "none" in references),
         skip_containers=frozenset(entries(names.SKIP_CONTAINERS, MOST_SKIPPED)),
         skip_env=frozenset(entries(names.SKIP_ENV, MOST_SKIPPED)),
+        system_store=system_store != "false",
         warnings=(
+            *([] if system_store in ("true", "false") else [unclear]),
             *_dropped_services(on_pod, account),
             *_mistyped(on_pod, "Pod"),
             *_mistyped(account.annotations, of_account),

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from webhook.inject.cache import cached
 from webhook.inject.injection import Injection, LeftOut
@@ -36,6 +36,9 @@ class PodContext(Struct, frozen=True):
     has_pod_certificates: bool
     has_issuer: bool
     account: str
+
+    def without_system_store(self) -> "PodContext":
+        return structs.replace(self, traits=structs.replace(self.traits, takes_system_store=False))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

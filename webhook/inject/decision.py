@@ -109,9 +109,10 @@ def _trust_bundles(selection: Selection, debugger: Container, pod: Pod) -> Itera
     neighbours = [debugger.target_container_name or "", *(each.name for each in pod.spec.all_containers)]
     its_own = (each for each in bundles if debugger.name in (each.containers or ()))
     theirs = (each for name in neighbours for each in bundles if each.containers is None or name in each.containers)
+    context = selection.context.without_system_store()  # an ephemeral container may not mount a single file
     for candidate in dict.fromkeys(chain(its_own, theirs)):
         with suppress(Refusal):
-            if isinstance(injection := candidate.describe(selection.context), Injection):
+            if isinstance(injection := candidate.describe(context), Injection):
                 yield injection
 
 

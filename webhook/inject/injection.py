@@ -25,6 +25,7 @@ class Volume:
 class Mount:
     volume: Volume
     path: str
+    sub_path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Needs:
     rivals: frozenset[str] = frozenset()  # variables that make an SDK prefer another credential
     warnings: Sequence[str] = ()
     unneeded_with: tuple[frozenset[str], ...] = ()  # a container with a variable from each gets no mount
+    system_store: Sequence[Mount] = ()  # single files, which make way for any other mount
 
 
 class LeftOut(NamedTuple):
@@ -105,7 +107,7 @@ class Injection(Needs):
     def memory(self) -> int:
         """About how many bytes it takes, and so does each thing that is made from it."""
         texts = (variable.value.text for variable in self.env if isinstance(variable.value, Text))
-        entries = len(self.env) + 4 * len(self.mounts) + len(self.remove_env)
+        entries = len(self.env) + 4 * (len(self.mounts) + len(self.system_store)) + len(self.remove_env)
         return 512 * (1 + entries) + sum(map(len, [*texts, *self.annotations.values()]))
 
     @property
@@ -131,6 +133,7 @@ class SharedFields:
     has_fs_group: bool = False
     windows: bool = False
     account: str = ""  # the pod's ServiceAccount, for a type that differs by it
+    takes_system_store: bool = True
 
     def directory(self, default: str) -> str:
         return self.mount_path.rstrip("/") if self.mount_path else default

@@ -129,6 +129,7 @@ class Traits(Struct, frozen=True, gc=False):
 
     windows: bool = False
     has_fs_group: bool = False
+    takes_system_store: bool = True
 
 
 class PodSpec(Struct, rename="camel", gc=False):

@@ -111,6 +111,7 @@ def select(candidates: tuple[Candidate, ...], asked: Annotations, context: PodCo
     by_origin: dict[Origin, Candidate] = {}
     for candidate in sorted(candidates, key=_RANK):
         by_origin.setdefault(candidate.origin, candidate)
+    context = context if asked.system_store else context.without_system_store()
     return Selection(tuple(by_origin.values()), asked, context)
 
 

@@ -88,7 +88,8 @@ class BundleSpec(Spec, frozen=True, kw_only=True):
     exclude: Annotated[
         tuple[Fingerprint, ...], Meta(max_length=1024), about("SHA-256 fingerprints to drop at once.")
     ] = ()
-    java: Annotated[bool, about(f"Add {TRUSTSTORE_FILE} and, for Trust, the options that select it.")] = False
+    java: Annotated[bool, about(f"Add {TRUSTSTORE_FILE} and, for Trust, the option that selects it.")] = False
+    system: Annotated[bool, about("Trust only: also mount it over the image's own trust store, file by file.")] = False
     required: Annotated[
         bool, about("ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.")
     ] = False
@@ -106,8 +107,9 @@ class BundleSpec(Spec, frozen=True, kw_only=True):
         *(Rule(has(name).implies(has("sources")), "needs sources", name) for name in ("overlap", "exclude")),
         *(
             Rule(is_in(name, True).implies(has("sources")), "can be true only with sources", name)
-            for name in ("publicRoots", "java", "required")
+            for name in ("publicRoots", "java", "system", "required")
         ),
+        Rule(is_in("system", True).implies(_TRUST), "needs usage Trust", "system"),
         Rule(~is_in("required", True), "is only for ClusterCABundle", "required", "Namespaced"),
         Rule(is_in("required", True).implies(_TRUST), "needs usage Trust", "required", "Cluster"),
         Rule(~(is_in("java", True) & is_in("fileName", TRUSTSTORE_FILE)), "is taken by java's truststore", "fileName"),

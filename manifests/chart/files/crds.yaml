@@ -358,7 +358,10 @@ spec:
                 description: SHA-256 fingerprints to drop at once.
               java:
                 type: boolean
-                description: Add truststore.p12 and, for Trust, the options that select it.
+                description: Add truststore.p12 and, for Trust, the option that selects it.
+              system:
+                type: boolean
+                description: 'Trust only: also mount it over the image''s own trust store, file by file.'
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
@@ -388,9 +391,15 @@ spec:
             - rule: (!((has(self.java) && self.java in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .java
+            - rule: (!((has(self.system) && self.system in [true])) || has(self.sources))
+              message: can be true only with sources
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .required
+            - rule: (!((has(self.system) && self.system in [true])) || (has(self.usage) && self.usage in ["Trust"]))
+              message: needs usage Trust
+              fieldPath: .system
             - rule: '!((has(self.required) && self.required in [true]))'
               message: is only for ClusterCABundle
               fieldPath: .required
@@ -829,7 +838,10 @@ spec:
                 description: SHA-256 fingerprints to drop at once.
               java:
                 type: boolean
-                description: Add truststore.p12 and, for Trust, the options that select it.
+                description: Add truststore.p12 and, for Trust, the option that selects it.
+              system:
+                type: boolean
+                description: 'Trust only: also mount it over the image''s own trust store, file by file.'
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
@@ -859,9 +871,15 @@ spec:
             - rule: (!((has(self.java) && self.java in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .java
+            - rule: (!((has(self.system) && self.system in [true])) || has(self.sources))
+              message: can be true only with sources
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || has(self.sources))
               message: can be true only with sources
               fieldPath: .required
+            - rule: (!((has(self.system) && self.system in [true])) || (has(self.usage) && self.usage in ["Trust"]))
+              message: needs usage Trust
+              fieldPath: .system
             - rule: (!((has(self.required) && self.required in [true])) || (has(self.usage) && self.usage in ["Trust"]))
               message: needs usage Trust
               fieldPath: .required

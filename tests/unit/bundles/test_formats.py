@@ -58,12 +58,12 @@ def test_a_certificate_that_returns_to_the_sources_is_no_longer_leaving():
 
 def test_a_truststore_has_the_same_bytes_for_the_same_certificates():
     one, other = (read_certificates(pem.encode()) for pem in (joined(OLD, NEW), joined(NEW, OLD)))
-    assert truststore(one, "changeit") == truststore(other, "changeit")
+    assert truststore(one) == truststore(other)
 
 
 def test_another_library_finds_in_our_truststore_what_it_would_have_written():
-    def entries(store):
-        return {(e.friendly_name, e.certificate) for e in pkcs12.load_pkcs12(store, b"changeit").additional_certs}
+    def entries(store, password):
+        return {(e.friendly_name, e.certificate) for e in pkcs12.load_pkcs12(store, password).additional_certs}
 
     pem = joined(OLD, NEW).encode()
     named = zip(
@@ -72,6 +72,4 @@ def test_another_library_finds_in_our_truststore_what_it_would_have_written():
     theirs = pkcs12.serialize_java_truststore(
         [pkcs12.PKCS12Certificate(*each) for each in named], BestAvailableEncryption(b"changeit")
     )
-    assert entries(truststore(read_certificates(pem), "changeit")) == entries(theirs)
-    with pytest.raises(ValueError, match="password"):
-        entries(truststore(read_certificates(pem), "another"))
+    assert entries(truststore(read_certificates(pem)), None) == entries(theirs, b"changeit")

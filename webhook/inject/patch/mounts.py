@@ -12,12 +12,14 @@ from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Template, Variable, Volume
 from webhook.inject.patch.nesting import Placed, parents_of
 from webhook.inject.patch.operations import Draft, Note, keep_matching
+from webhook.inject.patch.own_store import settle_store
 from webhook.inject.patch.plan import Plan, PlannedMount, plan_for, planned_mounts
 from webhook.inject.patch.record import mark
 from webhook.inject.patch.volumes import Volumes
 from webhook.inject.paths import MOVED_ROOT
 from webhook.inject.pod import Container, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
+from webhook.inject.system_store import is_in_store
 from webhook.resources.common import MOUNT_ROOT
 from webhook.resources.names import OUR_PREFIX
 from webhook.resources.text import quote
@@ -124,12 +126,15 @@ def patch_mounts(
     existing = container.volume_mounts or ()
     result = Mounted(plan, "", {})
     is_near = False  # a mount of the user's is at, under or above a path of ours
+    has_own_store = plan.mounts_in_store
     prefixes, canonical, our_paths, spellings = volumes.prefixes, plan.canonical, plan.paths, plan.spellings
     for index, mount in enumerate(existing):
         if mount.name.startswith(prefixes) or (recorded and mark(mount) in recorded):
             result.earlier[index] = mount
         elif (place := canonical(mount.mount_path)).startswith(our_paths) or place in spellings:
             is_near = True
+        elif is_in_store(place):
+            has_own_store = True
 
     wanted = plan.mounts
     drop: list[int] = []
@@ -141,8 +146,14 @@ def patch_mounts(
     if container.volume_devices:
         _check_devices(container, result.plan)
 
+    store = plan.system_store
+    if has_own_store or is_near:
+        gone = {*result.earlier, *drop}
+        staying = [mount for index, mount in enumerate(existing) if index not in gone]
+        store = settle_store(draft, container, result.plan, staying)
+
     missing: list[VolumeMount] = []
-    for _, mounts in wanted:
+    for _, mounts in (*wanted, (plan.trust, store)) if store else wanted:
         for planned in mounts:
             naming = volumes.claim(planned)
             missing.append(naming.mount)

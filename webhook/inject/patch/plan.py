@@ -11,6 +11,7 @@ from webhook.inject.patch.record import mark
 from webhook.inject.paths import MOVED_ROOT, canonical_form
 from webhook.inject.pod import EnvVar, SecretKeyRef, ValueFrom, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
+from webhook.inject.system_store import is_in_store
 from webhook.inject.types import SECRET_VARIABLES
 from webhook.resources import names
 from webhook.resources.core import Json
@@ -53,6 +54,7 @@ class _Prepared(NamedTuple):
     variables: tuple[PlannedVariable, ...]
     mounts: tuple[PlannedMount, ...]
     files: frozenset[str]
+    system_store: tuple[PlannedMount, ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -69,6 +71,9 @@ class Plan:
     canonical: Callable[[str], str]
     mounts: tuple[tuple[Injection, tuple[PlannedMount, ...]], ...]
     optional: tuple[Injection, ...]  # those whose mounts a container may do without
+    trust: Injection | None  # on Linux
+    system_store: tuple[PlannedMount, ...]
+    mounts_in_store: bool  # an object's mountPath is in the system store
     paths: tuple[str, ...]
     spellings: str  # of all paths, joined: one search shows that a path is above none of them
     variables: tuple[PlannedVariable, ...]
@@ -107,6 +112,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
     placed = [(mount.placed, each.origin) for each in injections for mount in planned_mounts(each, windows)]
     if not windows:
         check_ours(placed)
+    trust = None if windows else next((each for each in injections if each.type == "trust"), None)
     return Plan(
         injections=injections,
         skip_env=skip_env,
@@ -114,6 +120,9 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         canonical=canonical_form(windows),
         mounts=tuple((each, _prepare(each, windows).mounts) for each in with_mounts),
         optional=tuple(each for each in with_mounts if each.unneeded_with),
+        trust=trust,
+        system_store=_prepare(trust, windows).system_store if trust else (),
+        mounts_in_store=any(map(is_in_store, paths)),
         paths=(*paths, "/run/") if "/var/" in paths else paths,
         spellings="".join(each.path + each.spelled for each, _ in placed),
         variables=ordered,
@@ -128,7 +137,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         got={str(each.origin): _STALE if each.is_stale else each.digest or "" for each in injections},
         types=frozenset(each.type for each in injections),
         size=sum(_ENTRY_BYTES + len(each.entry.name) + len(each.entry.value or "") for each in ordered)
-        + sum(_ENTRY_BYTES + len(mount.path) for each in injections for mount in each.mounts),
+        + sum(_ENTRY_BYTES + len(mount.path) for each in injections for mount in (*each.mounts, *each.system_store)),
     )
 
 
@@ -168,6 +177,7 @@ def _prepare(injection: Injection, windows: bool) -> _Prepared:
         tuple(_plan_variable(variable, injection, windows) for variable in injection.env),
         tuple(_plan_mount(mount, injection, files, windows) for mount in injection.mounts),
         files,
+        tuple(_plan_mount(mount, injection, files, windows) for mount in injection.system_store),
     )
 
 
@@ -189,7 +199,8 @@ def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> P
 
 def _plan_mount(mount: Mount, injection: Injection, files: frozenset[str], windows: bool) -> PlannedMount:
     def under(name: str) -> Naming:
-        volume, entry = {"name": name, **mount.volume.source}, VolumeMount(name, mount.path, read_only=True)
+        volume = {"name": name, **mount.volume.source}
+        entry = VolumeMount(name, mount.path, read_only=True, sub_path=mount.sub_path)
         return Naming(volume, mark(volume), entry, mark(entry))
 
     # A volume that shows an annotation differs once it has moved, and one pod can have both.

@@ -53,7 +53,7 @@ def _patch_container(
         ours = [index for index, variable in enumerate(container.env or ()) if mark(variable) in recorded]
         appended = old.appended
     elif mounted.earlier:
-        traces = Traces(map(mounted.earlier.__getitem__, mounted.stale), plan.entries, plan.windows)
+        traces = Traces(mounted.earlier, mounted.stale, plan.entries, plan.windows)
         ours = [index for index, variable in enumerate(container.env or ()) if traces.is_ours(variable)]
         appended = traces.appended
     return plan, patch_variables(draft, path, container, plan, ours, appended) + mounted.marks

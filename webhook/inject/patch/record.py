@@ -64,17 +64,21 @@ def mark(entry: Any) -> str:
 
 
 _MOST_MOUNTS = 64
+_OLDER_JAVA_OPTIONS = " -Djavax.net.ssl.trustStoreType=PKCS12 -Djavax.net.ssl.trustStorePassword=changeit"  # of 0.1
 
 
 class Traces:
     """What an earlier pass left in a container that has mounts of ours."""
 
-    def __init__(self, going: Iterable[VolumeMount], wanted: Iterable[EnvVar], windows: bool) -> None:
-        directories = [mount.mount_path for mount in islice(going, _MOST_MOUNTS)]
+    def __init__(
+        self, earlier: Mapping[int, VolumeMount], going: Iterable[int], wanted: Iterable[EnvVar], windows: bool
+    ) -> None:
+        directories = _directories(earlier[index] for index in going)
         self._inside = tuple(native(f"{directory}/", windows) for directory in directories)
         self._separator = native("/", windows)[-1]
         self._wanted = set(wanted)
-        self.appended = {JAVA_VARIABLE: [java_options(directory).spelled(windows) for directory in directories]}
+        older = [java_options(each).spelled(windows) + _OLDER_JAVA_OPTIONS for each in _directories(earlier.values())]
+        self.appended = {JAVA_VARIABLE: [*older, *(java_options(each).spelled(windows) for each in directories)]}
 
     def is_ours(self, variable: EnvVar) -> bool:
         """It has a name that we set, and either is what we want now or points into a mount that is going."""
@@ -83,6 +87,11 @@ class Traces:
         if variable.name not in FILE_VARIABLES:
             return False
         return variable in self._wanted or f"{variable.value}{self._separator}".startswith(self._inside)
+
+
+def _directories(mounts: Iterable[VolumeMount]) -> list[str]:
+    """Not the files of the system store: a variable that points to one of those is the user's."""
+    return [*islice((mount.mount_path for mount in mounts if not mount.sub_path), _MOST_MOUNTS)]
 
 
 def refers_to_our_copy(variable: EnvVar) -> bool:

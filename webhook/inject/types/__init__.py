@@ -41,6 +41,7 @@ def describe(resource: Resource, traits: Traits, account: str = "") -> Injection
         traits.has_fs_group,
         traits.windows,
         account,
+        traits.takes_system_store,
     )
     if isinstance(spec, IdentitySpec):
         needs: Needs = _IDENTITY_MODULES[spec.type].describe(spec.of_its_type, shared)

@@ -1,11 +1,13 @@
 """CA bundles."""
 
 from webhook.inject.injection import DEFAULT_MODE, File, Mount, Needs, SharedFields, Variable, Volume, secret_source
-from webhook.resources.bundle import TRUSTSTORE_FILE, TRUSTSTORE_PASSWORD, BundleSpec
+from webhook.inject.system_store import JAVA_FILES, PEM_FILES
+from webhook.resources import names
+from webhook.resources.bundle import TRUSTSTORE_FILE, BundleSpec
 from webhook.resources.common import MOUNT_ROOT
 from webhook.resources.core import Json
 
-FILE_VARIABLES = (
+_USUAL_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
@@ -16,11 +18,10 @@ FILE_VARIABLES = (
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "DENO_CERT",
 )
+FILE_VARIABLES = (*_USUAL_VARIABLES, "HTTPLIB2_CA_CERTS")
 JAVA_VARIABLE = "JAVA_TOOL_OPTIONS"
-_JAVA_OPTIONS = (
-    "-Djavax.net.ssl.trustStore={} -Djavax.net.ssl.trustStoreType=PKCS12"
-    f" -Djavax.net.ssl.trustStorePassword={TRUSTSTORE_PASSWORD}"
-)
+# No type and no password: they would also apply to a store that the command line names.
+_JAVA_OPTIONS = "-Djavax.net.ssl.trustStore={}"
 
 
 def describe(bundle: BundleSpec, name: str, shared: SharedFields) -> Needs:
@@ -30,14 +31,23 @@ def describe(bundle: BundleSpec, name: str, shared: SharedFields) -> Needs:
     mount = Mount(Volume(shared.generated_name, _source(bundle, shared)), file.path if is_single_file else directory)
     if bundle.usage == "Mount":
         return Needs([mount])
-    env = [Variable(variable, file) for variable in FILE_VARIABLES]
+    env = [Variable(variable, file) for variable in _variables(bundle, shared)]
     if bundle.java:
         env.append(Variable(JAVA_VARIABLE, java_options(directory), "Append"))
-    return Needs([mount], env)
+    has_store = bundle.system and shared.takes_system_store and not shared.windows
+    return Needs([mount], env, system_store=_system_store(bundle, name, mount.volume) if has_store else ())
 
 
 def java_options(directory: str) -> File:
     return File(directory, TRUSTSTORE_FILE, _JAVA_OPTIONS)
+
+
+def _variables(bundle: BundleSpec, shared: SharedFields) -> list[str]:
+    if not bundle.system or shared.windows:
+        return [*_USUAL_VARIABLES]
+    # The first stops some Go programs at start. The second overrides git's settings, but git needs it or the store.
+    unset = ("AWS_CA_BUNDLE", "GIT_SSL_CAINFO") if shared.takes_system_store else ("AWS_CA_BUNDLE",)
+    return [variable for variable in FILE_VARIABLES if variable not in unset]
 
 
 def _source(bundle: BundleSpec, shared: SharedFields) -> Json:
@@ -46,3 +56,16 @@ def _source(bundle: BundleSpec, shared: SharedFields) -> Json:
     if bundle.secret:
         return secret_source(bundle.secret.name, {bundle.file_name: bundle.secret.key}, DEFAULT_MODE)
     return {"configMap": {"name": shared.generated_name, "defaultMode": DEFAULT_MODE}}
+
+
+def _system_store(bundle: BundleSpec, name: str, whole: Volume) -> list[Mount]:
+    keys = dict.fromkeys(PEM_FILES, bundle.file_name) | dict.fromkeys(
+        JAVA_FILES if bundle.java else (), TRUSTSTORE_FILE
+    )
+    source = whole.source
+    if "configMap" in source:
+        # kubelet waits for a key that is listed. For one that is not, it makes a directory, and the pod never starts.
+        items = [{"key": key, "path": key} for key in dict.fromkeys(keys.values())]
+        source = {"configMap": source["configMap"] | {"items": items}}
+    volume = Volume(names.generated_name(whole.name, f"{name}-system"), source)
+    return [Mount(volume, path, sub_path=key) for path, key in keys.items()]

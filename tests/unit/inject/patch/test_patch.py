@@ -26,10 +26,7 @@ TRUST_VARIABLES = [
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "DENO_CERT",
 ]
-JAVA = (
-    f"-Djavax.net.ssl.trustStore={TRUST_DIRECTORY}/truststore.p12"
-    " -Djavax.net.ssl.trustStoreType=PKCS12 -Djavax.net.ssl.trustStorePassword=changeit"
-)
+JAVA = f"-Djavax.net.ssl.trustStore={TRUST_DIRECTORY}/truststore.p12"
 
 
 def trust(**spec):

@@ -1,0 +1,77 @@
+"""Where Linux distributions keep their trust store. A webhook cannot see the image, so we mount at every such place.
+
+The runtime follows the image's links, and makes a file that is missing, so each path is safe in every layout.
+tests/e2e/test_system_store.py holds that against a real kubelet, containerd and runc.
+"""
+
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from webhook.inject.paths import absolute
+
+PEM_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine, distroless
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # RHEL, Fedora
+    "/var/lib/ca-certificates/ca-bundle.pem",  # SUSE
+    # OpenSSL's default file. It is a link to one of those, except in:
+    "/usr/lib/ssl/cert.pem",  # Debian 11 and Ubuntu 22.04, which lack it
+    "/etc/ssl/cert.pem",  # old Alpine, where it is a file
+    "/etc/pki/tls/cert.pem",  # new Fedora, which lacks it
+    # For p11-kit, and so GnuTLS and NSS. Not its twins under /etc, by which scripts tell the distribution.
+    "/usr/share/pki/ca-trust-source/anchors/identity-webhook.pem",  # RHEL, Fedora
+    "/usr/share/pki/trust/anchors/identity-webhook.pem",  # SUSE
+)
+JAVA_FILES = (
+    "/etc/ssl/certs/java/cacerts",  # Debian, Ubuntu, Alpine, distroless
+    "/etc/pki/ca-trust/extracted/java/cacerts",  # RHEL, Fedora
+    "/var/lib/ca-certificates/java-cacerts",  # SUSE
+)
+
+# Other ways to those files, through a link in some distribution.
+_PEM_LINKS = (
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl1.1/cert.pem",
+    *(
+        f"{directory}/{name}"
+        for name in ("ca-certificates.crt", "ca-bundle.crt")
+        for directory in (
+            "/etc/ssl/certs",
+            "/etc/ssl1.1/certs",
+            "/usr/lib/ssl/certs",
+            "/etc/pki/tls/certs",
+            "/etc/pki/ca-trust/extracted/pem/directory-hash",
+            "/var/lib/ca-certificates/pem",
+        )
+    ),
+)
+_JAVA_LINKS = ("/etc/pki/java/cacerts", "/etc/pki/tls/certs/java/cacerts", "/var/lib/ca-certificates/pem/java/cacerts")
+
+
+def _at_or_above(*files: str) -> frozenset[str]:
+    return frozenset(absolute(str(each)) for file in map(PurePosixPath, files) for each in (file, *file.parents))
+
+
+# A mount at one of these paths would cover a file of the store, or be covered by ours, or have to hold ours.
+_PEM_PATHS = _at_or_above(*PEM_FILES, *_PEM_LINKS)
+JAVA_PATHS = _at_or_above(*JAVA_FILES, *_JAVA_LINKS) - _PEM_PATHS
+# Of those, the ones at which a container mounts something else than CAs.
+GENERAL_PATHS = _at_or_above("/etc", "/usr/lib", "/usr/share", "/var/lib")
+
+# A container that mounts a CA in one of these is going to rebuild its store, which our mounts would prevent.
+_SOURCE_DIRECTORIES = (
+    "/usr/local/share/ca-certificates/",
+    "/usr/share/ca-certificates/",
+    "/etc/pki/ca-trust/source/",
+    "/etc/pki/trust/",
+    "/usr/share/pki/",
+)
+
+
+def is_in_pem_store(path: str) -> bool:
+    """Of a mount's canonical path."""
+    return path in _PEM_PATHS or path.startswith(_SOURCE_DIRECTORIES)
+
+
+@lru_cache(maxsize=256)  # every mount of every pod is looked up here
+def is_in_store(path: str) -> bool:
+    return is_in_pem_store(path) or path in JAVA_PATHS
