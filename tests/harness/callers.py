@@ -5,14 +5,13 @@ import base64
 import json
 import os
 import ssl
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 from urllib.parse import unquote, urlsplit
 
 from tests.harness.certificates import Authority
 from tests.harness.processes import run
 from tests.harness.programs import program
+from tests.harness.threaded_server import Handler, ThreadedServer
 from webhook.kube.client import connect
 from webhook.resources.text import InputError
 
@@ -26,31 +25,22 @@ _DISCOVERY = {
 }
 
 
-class Recorder:
+class Recorder(ThreadedServer):
     """A context manager. `refusals` holds the status and headers of the next answers, and `pages` bodies by path."""
 
     def __init__(self, directory, tls=True):
         self.authority, self.calls, self.refusals = Authority("recorder"), [], []
         self.pages = {}
         self.serving = self.authority.issue("recorder", hosts=["127.0.0.1", "api.test"])
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.recorder = self
+        super().__init__(_Handler, self._tls(directory) if tls else None)
         self._server.handle_error = lambda *_: None  # a client that does not trust us hangs up
-        if tls:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=self.authority.pem)
-            context.load_cert_chain(*self.serving.write(directory))
-            context.verify_mode = ssl.CERT_OPTIONAL
-            context.sni_callback = lambda connection, name, _: setattr(connection, "asked_for", name)
-            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+    def _tls(self, directory):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=self.authority.pem)
+        context.load_cert_chain(*self.serving.write(directory))
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.sni_callback = lambda connection, name, _: setattr(connection, "asked_for", name)
+        return context
 
     def config(self, user, cluster=None, context=None, name="test"):
         """A kubeconfig for this server. A field of `cluster` that is None is left out."""
@@ -93,9 +83,9 @@ class Recorder:
         return self.calls[-1]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_GET(self):
-        recorder, path = self.server.recorder, urlsplit(self.path).path
+        recorder, path = self.server.owner, urlsplit(self.path).path
         prefix, api, rest = path.partition("/api")
         if api + rest in _DISCOVERY:
             return self._answer(200, {}, _DISCOVERY[api + rest])
@@ -110,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         """As a proxy, it notes the target and lets nothing through."""
-        self.server.recorder.calls.append({"tunnel": self.path, "login": self.headers["Proxy-Authorization"]})
+        self.server.owner.calls.append({"tunnel": self.path, "login": self.headers["Proxy-Authorization"]})
         self._answer(502, {}, {})
 
     def _caller(self, prefix, path):
@@ -129,15 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
         return {key: value for key, value in seen.items() if value}
 
     def _answer(self, status, headers, body):
-        content = json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in ({"Content-Type": "application/json", "Content-Length": len(content)} | headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
+        self.reply(status, json.dumps(body).encode(), {"Content-Type": "application/json"} | headers)
 
 
 def encode(text):
