@@ -65,7 +65,12 @@ INVALID = [
     case("Identity", "spec.env[0].name", TOKEN, env=[{"name": "Aé", "value": "1"}]),
     case("Identity", "spec.env", TOKEN, env=[{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]),
     case("Identity", "spec.removeEnv[0]", TOKEN, removeEnv=[""]),
+    case("ClusterIdentity", "spec.skipEnv[0]", TOKEN, skipEnv=["A,B"]),
+    case("CABundle", "spec.skipEnv", SOURCES, skipEnv="AWS_CA_BUNDLE"),
+    case("ClusterCABundle", "spec.skipContainers[0]", SOURCES, skipContainers=["istio-*"]),
+    case("Identity", "spec.skipContainers", TOKEN, skipContainers=["a"] * 257),
     # Bundles
+    case("CABundle", "spec.purpose", SOURCES, purpose="server"),
     case("CABundle", "spec.usage", secret={"name": "ca"}),
     case("CABundle", "spec", usage="Trust"),
     case("CABundle", "spec", SOURCES, secret={"name": "ca"}, publicRoots=False),
@@ -97,6 +102,12 @@ INVALID = [
     # Identities
     case("Identity", "spec"),
     case("Identity", "spec", TOKEN, azure={}),
+    *(
+        case("Identity", "spec.purpose", TOKEN, purpose=text)
+        for text in ("", "Server", "a_b", "a.b", "a/b", "a-", "a\n", "ß", "a" * 64)
+    ),
+    case("Identity", "spec.purpose", aws={"roleARN": ROLE}, purpose="uploads"),
+    case("ClusterIdentity", "spec.purpose", azure={}, purpose="uploads"),
     case("Identity", "spec.token.audience", token={}),
     case("Identity", "spec.token.expirationSeconds", token={"audience": "a", "expirationSeconds": 599}),
     certificate("Identity", ""),

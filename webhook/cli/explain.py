@@ -146,8 +146,10 @@ def _reasons(reasons: Sequence[ExplainedCandidate]) -> list[RenderableType]:
     rows: list[tuple[Text, ...]] = []
     for reason in reasons:
         sign = text("✓", "green") if reason.applies else text("✗", "dim")
-        why = f"{reason.type}, {reason.why}" if reason.applies else reason.why
+        what = f"{reason.type} for {reason.purpose}" if reason.purpose else reason.type
+        why = f"{what}, {reason.why}" if reason.applies else reason.why
         rows.append((sign + text(f" {reason.candidate}", "" if reason.applies else "dim"), text(why)))
+        rows += [(text(""), text(f"skips {', '.join(reason.skip_env)}", "dim"))] if reason.skip_env else []
         rows += [(text(""), text(conflict, "yellow")) for conflict in reason.conflicts]
     return [columns(*rows, indent=2)] if rows else []
 

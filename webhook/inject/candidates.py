@@ -13,7 +13,7 @@ from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import describe
 from webhook.resources.core import Namespace
 from webhook.resources.identity import IdentitySpec
-from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Origin, Resource, issued_spec
+from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Origin, Resource, issued_spec, purpose_of
 from webhook.resources.status import REMEDIES
 from webhook.resources.text import quote
 
@@ -45,10 +45,12 @@ class PodContext(Struct, frozen=True):
 class Candidate(ABC):
     origin: Origin
     type: str
+    purpose: str | None = None
     level: Level
     priority: int = 0
     name: str = ""
     containers: frozenset[str] | None = None  # None: all
+    skip_containers: frozenset[str] = frozenset()  # it takes no part for these, so another may win
     withheld_from: frozenset[str] = frozenset()  # it wins for these containers too, but gives them nothing
     entries: int = 4  # a measure of the work that it takes
 
@@ -57,12 +59,25 @@ class Candidate(ABC):
         return BUNDLES if self.type in ("trust", "mount") else IDENTITIES
 
     @property
+    def slot(self) -> tuple[str, str | None]:
+        """A container gets one candidate for each, and any number of Mount bundles."""
+        return self.type, self.purpose
+
+    def serves(self, container: str) -> bool:
+        return (self.containers is None or container in self.containers) and container not in self.skip_containers
+
+    @property
+    def mentions(self) -> int:
+        """Of containers, by name."""
+        return len(self.containers or ()) + len(self.skip_containers)
+
+    @property
     def rank(self) -> tuple[int, int, str, Origin]:
         return self.level, -self.priority, self.name, self.origin
 
     @property
     def memory(self) -> int:
-        return 256 + 64 * len(self.containers or ()) + 128 * len(self.withheld_from)
+        return 256 + 64 * self.mentions + 128 * len(self.withheld_from)
 
     @abstractmethod
     def describe(self, context: PodContext) -> Injection | LeftOut:
@@ -99,11 +114,13 @@ def candidate_for(resource: Resource, named: bool) -> Candidate:
         resource=resource,
         origin=resource.origin,
         type=spec.type,
+        purpose=purpose_of(resource),
         level=Level.NAMED if named else by_selector,
         priority=spec.priority,
         name=resource.key.name,
         entries=4 + len(spec.env) + len(spec.remove_env),
         containers=None if spec.containers is None else frozenset(spec.containers),
+        skip_containers=frozenset(spec.skip_containers),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from os.path import commonprefix
 
 from msgspec import Struct
@@ -71,6 +71,7 @@ def decide(pod: Pod, selection: Selection) -> Decision:
     if selection.singled_out:
         warnings += unknown_skips(selection.asked.skip_containers, list(choices))
         warnings += idle_candidates(selection.ranked, list(choices))
+        warnings += mistyped_skips(selection.ranked, list(choices))
     if patch.notes:
         warnings += _as_warnings(patch.notes)
     return Decision(patch.operations, _few(warnings), choices, patch.notes, types)
@@ -108,9 +109,11 @@ def _trust_bundles(selection: Selection, debugger: Container, pod: Pod) -> Itera
     # It should see the world as the container that it debugs does.
     neighbours = [debugger.target_container_name or "", *(each.name for each in pod.spec.all_containers)]
     its_own = (each for each in bundles if debugger.name in (each.containers or ()))
-    theirs = (each for name in neighbours for each in bundles if each.containers is None or name in each.containers)
+    theirs = (each for name in neighbours for each in bundles if each.serves(name))
     context = selection.context.without_system_store()  # an ephemeral container may not mount a single file
     for candidate in dict.fromkeys(chain(its_own, theirs)):
+        if debugger.name in candidate.skip_containers:
+            continue
         with suppress(Refusal):
             if isinstance(injection := candidate.describe(context), Injection):
                 yield injection
@@ -156,11 +159,27 @@ def idle_candidates(candidates: Sequence[Candidate], containers: Sequence[str]) 
     """A default for some containers is expected to meet pods without them, so for it only a near miss is news."""
     for candidate in candidates[:_CANDIDATES_CHECKED]:
         if candidate.containers and candidate.containers.isdisjoint(containers):
-            listed = list(islice(sorted(candidate.containers), _CONTAINERS_COMPARED))
-            near = (own for own in containers[:_CONTAINERS_COMPARED] for name in listed if _is_one_typo_from(own, name))
-            if (meant := next(near, None)) or candidate.level is Level.NAMED:
+            meant = _near_miss(candidate.containers, containers)
+            if meant or candidate.level is Level.NAMED:
                 hint = f" Did you mean {quote(meant)} in its containers?" if meant else ""
                 yield f"{candidate.origin} serves none of this pod's containers.{hint}"
+
+
+def mistyped_skips(candidates: Sequence[Candidate], containers: Sequence[str]) -> Iterator[str]:
+    """Such a typo would hand a key to the very container that was to have none."""
+    for candidate in candidates[:_CANDIDATES_CHECKED]:
+        if candidate.skip_containers and (unknown := candidate.skip_containers.difference(containers)):
+            served = [name for name in containers[:_CONTAINERS_COMPARED] if candidate.serves(name)]
+            if meant := _near_miss(unknown, served):
+                yield f"{candidate.origin} does not skip {quote(meant)}. Did you mean that in its skipContainers?"
+
+
+def _near_miss(listed: Collection[str], containers: Sequence[str]) -> str | None:
+    """A container whose name is a typo away from one of those listed."""
+    few = sorted(listed)[:_CONTAINERS_COMPARED]
+    return next(
+        (own for own in containers[:_CONTAINERS_COMPARED] for name in few if _is_one_typo_from(own, name)), None
+    )
 
 
 def _is_one_typo_from(one: str, other: str) -> bool:

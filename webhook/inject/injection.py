@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from webhook.inject.paths import native
+from webhook.inject.purpose import directory_for
 from webhook.resources.common import ConflictPolicy
 from webhook.resources.core import Json
 from webhook.resources.kinds import Origin
@@ -134,9 +135,10 @@ class SharedFields:
     windows: bool = False
     account: str = ""  # the pod's ServiceAccount, for a type that differs by it
     takes_system_store: bool = True
+    purpose: str | None = None
 
     def directory(self, default: str) -> str:
-        return self.mount_path.rstrip("/") if self.mount_path else default
+        return self.mount_path.rstrip("/") if self.mount_path else directory_for(self.purpose, default)
 
     def secret_name(self, name: str) -> str:
         return self.generated_name if self.copied else name

@@ -15,6 +15,7 @@ from webhook.inject.injection import Injection, Variable
 from webhook.inject.patch.plan import Plan, plan_for
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
+from webhook.resources.identity import TYPES_WITH_PURPOSE
 from webhook.resources.kinds import Origin
 
 _MOST_TIES = 32  # more than a pod's warnings have room for
@@ -22,6 +23,7 @@ _MOST_TIES = 32  # more than a pod's warnings have room for
 MOST_MENTIONS = 32768  # of containers, in all of a pod's candidates
 MOST_ENTRIES = 4096  # variables, mounts and objects, in all of a container's winners
 _RANK = attrgetter("rank")
+_Slot = tuple[str, str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +71,8 @@ class Selection:
     @cached_property
     def singled_out(self) -> frozenset[str]:
         """The containers that anything mentions by name."""
-        withheld = (each.withheld_from for each in self._for_all_containers)
-        return self.asked.skip_containers.union(self._for_one_container, *withheld)
+        left_out = (each.withheld_from | each.skip_containers for each in self._for_all_containers)
+        return self.asked.skip_containers.union(self._for_one_container, *left_out)
 
     @cached_property
     def _usual_choice(self) -> Choice:
@@ -78,23 +80,26 @@ class Selection:
 
     @property
     def memory(self) -> int:
-        return 1024 + sum(32 + 200 * len(each.containers or ()) for each in self.ranked)
+        return 1024 + sum(32 + 200 * each.mentions for each in self.ranked)
 
     def choice_for(self, container: str) -> Choice:
         """Containers that have the same candidates share one choice."""
-        if container not in self.singled_out:
-            return self._usual_choice
+        return self._choice_by_name(container) if container in self.singled_out else self._usual_choice
+
+    @cached
+    def _choice_by_name(self, container: str) -> Choice:
         if container in self.asked.skip_containers:
             return _choose((), (), self)
-        rivals = self._for_all_containers + _strongest(self._for_one_container.get(container, ()))
+        possible = self._for_all_containers + _strongest(self._for_one_container.get(container, ()))
+        rivals = tuple(each for each in possible if container not in each.skip_containers)
         return _choose(rivals, tuple(each for each in rivals if container in each.withheld_from), self)
 
     def verdicts(self, container: str) -> Iterator[Verdict]:
         """Why each candidate is, or is not, among the winners."""
-        winners, strongest = set(self.choice_for(container).winners), dict[str, Candidate]()
+        winners, strongest = set(self.choice_for(container).winners), dict[_Slot, Candidate]()
         for candidate in self.ranked:
             why = _ruled_out(candidate, container, self.asked)
-            first = candidate if why else strongest.setdefault(candidate.type, candidate)
+            first = candidate if why else strongest.setdefault(candidate.slot, candidate)
             if candidate in winners:
                 yield Verdict(candidate, True, str(candidate.level))
             elif first is candidate:
@@ -105,7 +110,7 @@ class Selection:
 
 @cached
 def select(candidates: tuple[Candidate, ...], asked: Annotations, context: PodContext) -> Selection:
-    if sum(len(each.containers or ()) for each in candidates) > MOST_MENTIONS:
+    if sum(each.mentions for each in candidates) > MOST_MENTIONS:
         raise Refusal(Cause.OVER_LIMIT, f"The objects that select the pod list more than {MOST_MENTIONS} containers.")
     # An object that is both named and selected stands once, at its stronger level.
     by_origin: dict[Origin, Candidate] = {}
@@ -116,21 +121,21 @@ def select(candidates: tuple[Candidate, ...], asked: Annotations, context: PodCo
 
 
 def _strongest(ranked: Iterable[Candidate]) -> tuple[Candidate, ...]:
-    """Every Mount bundle, and of each other type the few that can win or tie."""
-    kept, seen = [], Counter[str]()
+    """Every Mount bundle, and for each other slot the few that can win or tie."""
+    kept, seen = [], Counter[_Slot]()
     for candidate in ranked:
-        seen[candidate.type] += 1
-        if candidate.type == "mount" or seen[candidate.type] <= _MOST_TIES:
+        seen[candidate.slot] += not candidate.skip_containers  # one that skips a container leaves it to the weaker
+        if candidate.type == "mount" or seen[candidate.slot] <= _MOST_TIES:
             kept.append(candidate)
     return tuple(kept)
 
 
 @cached
 def _choose(rivals: tuple[Candidate, ...], withheld: tuple[Candidate, ...], selection: Selection) -> Choice:
-    strongest: dict[str, Candidate] = {}
+    strongest: dict[_Slot, Candidate] = {}
     winners, warnings = [], []
     for candidate in sorted(rivals, key=_RANK):
-        first = candidate if candidate.type == "mount" else strongest.setdefault(candidate.type, candidate)
+        first = candidate if candidate.type == "mount" else strongest.setdefault(candidate.slot, candidate)
         if first is candidate:
             winners += [] if candidate in withheld else [candidate]
         elif candidate.level is Level.NAMED:
@@ -152,10 +157,12 @@ def _is_tie(one: Candidate, other: Candidate) -> bool:
 
 
 def _ambiguous(one: Candidate, other: Candidate) -> Refusal:
+    what = f"{other.type} for purpose {other.purpose}" if other.purpose else other.type
+    differences = "containers or purposes" if other.type in TYPES_WITH_PURPOSE else "containers"
     return Refusal(
         Cause.AMBIGUOUS,
         f"{other.family.annotation} names {one.origin} and {other.origin}, but a container gets only one"
-        f" of type {other.type}. Name one, or give them different containers.",
+        f" of type {what}. Name one, or give them different {differences}.",
     )
 
 
@@ -175,6 +182,8 @@ def _ruled_out(candidate: Candidate, container: str, asked: Annotations) -> str 
         return f"{names.SKIP_CONTAINERS} names this container"
     if candidate.level is not Level.NAMED and candidate.family in asked.only_named:
         return f'{candidate.family.annotation} says "none"'
+    if container in candidate.skip_containers:
+        return "its skipContainers names this container"
     if candidate.containers is not None and container not in candidate.containers:
         return f"it serves only {', '.join(sorted(candidate.containers))}"
     return None

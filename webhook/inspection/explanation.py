@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from webhook.inject.annotated import cloud_candidates
 from webhook.inject.annotated.common import CLOUDS, CloudAnnotations
 from webhook.inject.annotations import read_annotations
+from webhook.inject.candidates import ResourceCandidate
 from webhook.inject.decision import Decision, decide
 from webhook.inject.patch.operations import Operation
 from webhook.inject.patch.record import read_record
@@ -22,7 +23,7 @@ from webhook.inspection.registration import OptIn, opt_in
 from webhook.inspection.view import View
 from webhook.resources import names
 from webhook.resources.core import Json, Metadata, Namespace
-from webhook.resources.kinds import Resource, issued_spec
+from webhook.resources.kinds import Resource, issued_spec, purpose_of
 
 
 class Change(Struct):
@@ -75,12 +76,14 @@ def _brief(value: Any, key: str = "") -> str:
     return f"0{value:o}" if key == "defaultMode" and isinstance(value, int) else str(value)
 
 
-class ExplainedCandidate(Struct):
+class ExplainedCandidate(Struct, rename="camel"):
     candidate: str
     type: str
     applies: bool
     why: str
     conflicts: list[str] = []
+    purpose: str | UnsetType = UNSET
+    skip_env: Sequence[str] | UnsetType = UNSET
 
 
 class IssuedCertificate(Struct, rename="camel"):
@@ -185,6 +188,8 @@ def _reasons(container: str, selection: Selection, decision: Decision) -> list[E
             applies,
             why,
             [note.text for note in decision.notes if (note.container, note.origin) == (container, candidate.origin)],
+            candidate.purpose or UNSET,
+            (applies and isinstance(candidate, ResourceCandidate) and candidate.resource.spec.skip_env) or UNSET,
         )
         for candidate, applies, why in selection.verdicts(container)
     ]
@@ -194,7 +199,13 @@ def _not_selected(view: View, namespace: Namespace, selection: Selection) -> lis
     contenders = {candidate.origin for candidate in selection.ranked}
     visible = view.state.catalog.within(namespace.name) + view.state.catalog.within("")
     return [
-        ExplainedCandidate(str(resource.origin), resource.spec.type, False, _why_not(resource, namespace))
+        ExplainedCandidate(
+            str(resource.origin),
+            resource.spec.type,
+            False,
+            _why_not(resource, namespace),
+            purpose=purpose_of(resource) or UNSET,
+        )
         for resource in sorted(visible, key=lambda resource: resource.origin)
         if resource.origin not in contenders
     ]

@@ -101,6 +101,9 @@ class Spec(Model, frozen=True, kw_only=True):
         Annotated[tuple[ContainerName, ...], Meta(min_length=1, max_length=256)] | None,
         about("The containers it serves. Default: all, init containers included."),
     ] = None
+    skip_containers: Annotated[
+        tuple[ContainerName, ...], Meta(max_length=256), about("Containers it leaves to other objects.")
+    ] = ()
     mount_path: Annotated[MountPath | None, about(f"Where its files appear. Default: under {MOUNT_ROOT}.")] = None
     on_conflict: Annotated[
         ConflictPolicy, about("Keep (default): a container's own variable or mount stays. Replace: ours wins.")
@@ -110,6 +113,9 @@ class Spec(Model, frozen=True, kw_only=True):
     ] = ()
     remove_env: Annotated[
         tuple[VariableName, ...], Meta(max_length=256), about("Variables never set, and deleted from the container.")
+    ] = ()
+    skip_env: Annotated[
+        tuple[VariableName, ...], Meta(max_length=256), about("Variables it does not set, replace or remove.")
     ] = ()
 
     rules: ClassVar[tuple[Rule, ...]] = (

@@ -75,6 +75,7 @@ def _columns(kind: Kind) -> list[Json]:
         *([_column("Certs", ".status.certificates", "integer")] if bundle else []),
         *([_column("Expires", ".status.earliestExpiry")] if bundle else []),
         _column("Age", ".metadata.creationTimestamp", "date"),
+        *([] if bundle else [_column("Purpose", ".spec.purpose") | {"priority": 1}]),
         _column("Priority", ".spec.priority", "integer") | {"priority": 1},
         _column("Message", f"{_READY}.message") | {"priority": 1},
     ]

@@ -1,6 +1,8 @@
 """The spec of Identity and ClusterIdentity, and the types `certificate` and `token`."""
 
 from datetime import timedelta
+from functools import reduce
+from operator import or_
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,6 +11,7 @@ from webhook.resources.clouds import AWS, GCP, Azure
 from webhook.resources.common import IdentityType, Spec
 from webhook.resources.fields import (
     ATOMIC,
+    DNS_LABEL,
     DNS_NAME,
     Audience,
     DataKey,
@@ -41,6 +44,8 @@ SignerName = Annotated[
     str,
     shape(rf"({_DOMAIN_LABEL}\.)+{_DOMAIN_LABEL}/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571),
 ]
+# In lower case and with no "_", so that no two purposes give one variable.
+Purpose = Annotated[str, shape(DNS_LABEL, 'lower-case letters, digits and "-", such as server', 63)]
 KeyType = Literal["RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"]
 
 
@@ -142,6 +147,11 @@ class Token(IdentityType, frozen=True, kw_only=True):
 class IdentitySpec(Spec, frozen=True, kw_only=True):
     """An identity for pods, of exactly one type."""
 
+    purpose: Annotated[
+        Purpose | None,
+        about("For certificate and token: a container gets one for each purpose. server gives IDENTITY_SERVER_CERT."),
+    ] = None
+
     # The table of types. Each has a module of the same name in inject/types.
     certificate: CertificateIdentity | None = None
     azure: Annotated[Azure | None, ATOMIC] = None
@@ -173,5 +183,11 @@ class IdentitySpec(Spec, frozen=True, kw_only=True):
         return self.of_its_type.needed_secret
 
 
-IDENTITY_TYPES = tuple(name for name in IdentitySpec.__struct_fields__ if name not in Spec.__struct_fields__)
-IdentitySpec.rules = *Spec.rules, exactly_one(*IDENTITY_TYPES)
+TYPES_WITH_PURPOSE = "certificate", "token"
+_NOT_TYPES = *Spec.__struct_fields__, "purpose"
+IDENTITY_TYPES = tuple(name for name in IdentitySpec.__struct_fields__ if name not in _NOT_TYPES)
+IdentitySpec.rules = (
+    *Spec.rules,
+    exactly_one(*IDENTITY_TYPES),
+    Rule(has("purpose").implies(reduce(or_, map(has, TYPES_WITH_PURPOSE))), "needs certificate or token", "purpose"),
+)

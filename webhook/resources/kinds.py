@@ -108,6 +108,7 @@ class BrokenSpec(Spec, frozen=True, kw_only=True):
 
     claimed_type: str
     problem: str
+    purpose: str | None = None
 
     @property
     def type(self) -> str:
@@ -153,6 +154,10 @@ class Resource:
 def merged_spec(resource: Resource | None) -> BundleSpec | None:
     """Its spec, if it is a bundle with `sources`."""
     return resource.spec if resource and isinstance(resource.spec, BundleSpec) and resource.spec.sources else None
+
+
+def purpose_of(resource: Resource) -> str | None:
+    return resource.spec.purpose if isinstance(resource.spec, IdentitySpec | BrokenSpec) else None
 
 
 def issued_spec(resource: Resource) -> Issued | None:

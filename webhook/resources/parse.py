@@ -14,8 +14,10 @@ from webhook.resources.identity import IDENTITY_TYPES
 from webhook.resources.kinds import BrokenSpec, Key, Kind, Resource
 from webhook.resources.schema import Problem, as_stored, problems, schema_of
 from webhook.resources.status import Status
+from webhook.resources.text import printable
 
 _MOST_PROBLEMS = 10
+_LONGEST_PURPOSE = 64
 
 
 class Stored(Object):
@@ -71,6 +73,8 @@ def _salvage(kind: Kind, fields: Json, found: list[Problem]) -> BrokenSpec:
         claimed = "trust" if fields.get("usage") == "Trust" else "mount"
     else:
         claimed = next((name for name in IDENTITY_TYPES if name in fields), "unknown")
+        if "purpose" in fields:  # even a bad one, or an identity with none could take its place in silence
+            sound["purpose"] = printable(str(fields["purpose"])[:_LONGEST_PURPOSE])
     return msgspec.convert(sound | {"claimedType": claimed, "problem": "; ".join(map(str, found))}, BrokenSpec)
 
 

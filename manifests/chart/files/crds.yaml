@@ -190,6 +190,15 @@ spec:
                 minItems: 1
                 maxItems: 256
                 description: 'The containers it serves. Default: all, init containers included.'
+              skipContainers:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  maxLength: 63
+                  title: a container's name, such as app
+                maxItems: 256
+                description: Containers it leaves to other objects.
               mountPath:
                 type: string
                 pattern: ^(/\.?[-\w@+~=][-\w@+~=.]*)+/?$
@@ -234,6 +243,15 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables never set, and deleted from the container.
+              skipEnv:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[A-Za-z_][-\w.]*$
+                  maxLength: 253
+                  title: a variable's name, such as NO_PROXY
+                maxItems: 256
+                description: Variables it does not set, replace or remove.
               usage:
                 type: string
                 enum:
@@ -670,6 +688,15 @@ spec:
                 minItems: 1
                 maxItems: 256
                 description: 'The containers it serves. Default: all, init containers included.'
+              skipContainers:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  maxLength: 63
+                  title: a container's name, such as app
+                maxItems: 256
+                description: Containers it leaves to other objects.
               mountPath:
                 type: string
                 pattern: ^(/\.?[-\w@+~=][-\w@+~=.]*)+/?$
@@ -714,6 +741,15 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables never set, and deleted from the container.
+              skipEnv:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[A-Za-z_][-\w.]*$
+                  maxLength: 253
+                  title: a variable's name, such as NO_PROXY
+                maxItems: 256
+                description: Variables it does not set, replace or remove.
               usage:
                 type: string
                 enum:
@@ -997,6 +1033,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Purpose
+      type: string
+      jsonPath: .spec.purpose
+      priority: 1
     - name: Priority
       type: integer
       jsonPath: .spec.priority
@@ -1144,6 +1184,15 @@ spec:
                 minItems: 1
                 maxItems: 256
                 description: 'The containers it serves. Default: all, init containers included.'
+              skipContainers:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  maxLength: 63
+                  title: a container's name, such as app
+                maxItems: 256
+                description: Containers it leaves to other objects.
               mountPath:
                 type: string
                 pattern: ^(/\.?[-\w@+~=][-\w@+~=.]*)+/?$
@@ -1188,6 +1237,21 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables never set, and deleted from the container.
+              skipEnv:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[A-Za-z_][-\w.]*$
+                  maxLength: 253
+                  title: a variable's name, such as NO_PROXY
+                maxItems: 256
+                description: Variables it does not set, replace or remove.
+              purpose:
+                type: string
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                maxLength: 63
+                title: lower-case letters, digits and "-", such as server
+                description: 'For certificate and token: a container gets one for each purpose. server gives IDENTITY_SERVER_CERT.'
               certificate:
                 type: object
                 description: A certificate and its key. Sets IDENTITY_CERT, IDENTITY_KEY and, when a CA is named, CA_BUNDLE.
@@ -1548,6 +1612,9 @@ spec:
             - rule: '(has(self.certificate) ? 1 : 0) + (has(self.azure) ? 1 : 0) + (has(self.aws) ? 1 : 0) + (has(self.gcp)
                 ? 1 : 0) + (has(self.token) ? 1 : 0) == 1'
               message: needs exactly one of certificate, azure, aws, gcp and token
+            - rule: (!(has(self.purpose)) || (has(self.certificate) || has(self.token)))
+              message: needs certificate or token
+              fieldPath: .purpose
           status:
             type: object
             description: What the controller last saw.
@@ -1644,6 +1711,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Purpose
+      type: string
+      jsonPath: .spec.purpose
+      priority: 1
     - name: Priority
       type: integer
       jsonPath: .spec.priority
@@ -1791,6 +1862,15 @@ spec:
                 minItems: 1
                 maxItems: 256
                 description: 'The containers it serves. Default: all, init containers included.'
+              skipContainers:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  maxLength: 63
+                  title: a container's name, such as app
+                maxItems: 256
+                description: Containers it leaves to other objects.
               mountPath:
                 type: string
                 pattern: ^(/\.?[-\w@+~=][-\w@+~=.]*)+/?$
@@ -1835,6 +1915,21 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables never set, and deleted from the container.
+              skipEnv:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[A-Za-z_][-\w.]*$
+                  maxLength: 253
+                  title: a variable's name, such as NO_PROXY
+                maxItems: 256
+                description: Variables it does not set, replace or remove.
+              purpose:
+                type: string
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                maxLength: 63
+                title: lower-case letters, digits and "-", such as server
+                description: 'For certificate and token: a container gets one for each purpose. server gives IDENTITY_SERVER_CERT.'
               certificate:
                 type: object
                 description: A certificate and its key. Sets IDENTITY_CERT, IDENTITY_KEY and, when a CA is named, CA_BUNDLE.
@@ -2189,6 +2284,9 @@ spec:
             - rule: '(has(self.certificate) ? 1 : 0) + (has(self.azure) ? 1 : 0) + (has(self.aws) ? 1 : 0) + (has(self.gcp)
                 ? 1 : 0) + (has(self.token) ? 1 : 0) == 1'
               message: needs exactly one of certificate, azure, aws, gcp and token
+            - rule: (!(has(self.purpose)) || (has(self.certificate) || has(self.token)))
+              message: needs certificate or token
+              fieldPath: .purpose
           status:
             type: object
             description: What the controller last saw.

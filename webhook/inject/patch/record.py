@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 
 from webhook.inject.paths import native
 from webhook.inject.pod import EnvVar, VolumeMount
+from webhook.inject.purpose import could_be_for_a_purpose
 from webhook.inject.types import FILE_VARIABLES, SECRET_VARIABLES
 from webhook.inject.types.bundle import JAVA_VARIABLE, java_options
 from webhook.resources import names
@@ -84,7 +85,7 @@ class Traces:
         """It has a name that we set, and either is what we want now or points into a mount that is going."""
         if variable.name == JAVA_VARIABLE:
             return variable.value in self.appended[JAVA_VARIABLE]
-        if variable.name not in FILE_VARIABLES:
+        if variable.name not in FILE_VARIABLES and not could_be_for_a_purpose(variable.name, variable.value or ""):
             return False
         return variable in self._wanted or f"{variable.value}{self._separator}".startswith(self._inside)
 

@@ -11,11 +11,12 @@ from importlib import import_module
 from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Needs, SharedFields, Template, Variable
 from webhook.inject.pod import Traits
+from webhook.inject.purpose import variable_for
 from webhook.inject.types import bundle
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.common import ExtraVariable
 from webhook.resources.identity import IDENTITY_TYPES, IdentitySpec
-from webhook.resources.kinds import Resource
+from webhook.resources.kinds import Resource, purpose_of
 from webhook.resources.status import BundleStatus
 
 _IDENTITY_MODULES = {name: import_module(f"{__name__}.{name}") for name in IDENTITY_TYPES}
@@ -33,7 +34,7 @@ SECRET_VARIABLES = _declared("SECRET_VARIABLES")
 
 @cached
 def describe(resource: Resource, traits: Traits, account: str = "") -> Injection:
-    spec = resource.spec
+    spec, purpose, skipped = resource.spec, purpose_of(resource), frozenset(resource.spec.skip_env)
     shared = SharedFields(
         resource.generated_name,
         spec.mount_path,
@@ -42,19 +43,22 @@ def describe(resource: Resource, traits: Traits, account: str = "") -> Injection
         traits.windows,
         account,
         traits.takes_system_store,
+        purpose,
     )
     if isinstance(spec, IdentitySpec):
         needs: Needs = _IDENTITY_MODULES[spec.type].describe(spec.of_its_type, shared)
     else:
         assert isinstance(spec, BundleSpec)
         needs = bundle.describe(spec, resource.key.name, shared)
+    built_in = [replace(variable, name=variable_for(purpose, variable.name)) for variable in needs.env]
+    env = [variable for variable in _with_extras(built_in, spec.env) if variable.name not in skipped]
     return Injection(
-        **vars(replace(needs, env=_with_extras(needs.env, spec.env))),
+        **vars(replace(needs, env=env, rivals=needs.rivals - skipped)),
         origin=resource.origin,
         type=spec.type,
         digest=resource.status.digest if isinstance(resource.status, BundleStatus) else None,
         on_conflict=spec.on_conflict,
-        remove_env=frozenset(spec.remove_env),
+        remove_env=frozenset(spec.remove_env) - skipped,
         is_movable=spec.mount_path is None,
     )
 

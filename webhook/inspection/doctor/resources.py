@@ -14,6 +14,7 @@ from webhook.inject.types import describe
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.doctor.certificates import ContentsCheck, check_ca_expiry
 from webhook.inspection.doctor.report import Finding, Results, Skipped
+from webhook.inspection.doctor.variables import check_variables
 from webhook.inspection.drift import named_by
 from webhook.inspection.issued import issuer_problem
 from webhook.kube.apis import Api
@@ -54,6 +55,8 @@ async def check_resources(view: ClusterView, namespace: str) -> Results:
             is_explained = any(isinstance(result, Finding) and result.check == "references" for result in found)
             for result in (*found, *_check_status(resource, is_explained), *_check_mount_path(resource)):
                 yield result
+            for finding in check_variables(_subject(resource), resource):
+                yield finding
 
 
 def _subject(resource: Resource) -> str:
