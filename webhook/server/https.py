@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 import time
+from typing import cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -19,6 +20,20 @@ BODY_SECONDS = 10  # by then the API server has given up
 
 _IS_BEST_EFFORT = {"/mutate": False, "/mutate-best-effort": True}
 _JSON = {"Content-Type": "application/json"}
+_USUAL_REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+
+
+class _Reply(web.Response):
+    """The usual reply, on a connection that stays open. Working out its headers anew costs a tenth of a small pod."""
+
+    keep_alive = True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        body = cast(bytes, self.body)
+        await request.writer.write_eof(_USUAL_REPLY % (len(body), body))
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """All is written by now."""
 
 
 class AdmissionServer:
@@ -47,12 +62,15 @@ class AdmissionServer:
             best_effort = _check(request)
             content = request.content
             body = content.read_nowait() if content.is_eof() else await self._read(request)
-            response = web.Response(body=await self._handler.answer(body, best_effort), headers=_JSON)
+            status, reply = 200, await self._handler.answer(body, best_effort)
             metrics.ADMISSION_DURATION.observe(time.perf_counter() - started)
         except BadRequest as error:
             admissions("bad_request", error.reason).inc()
             log.info("bad request", extra={"reason": error.reason, "error": error, "client": request.remote})
-            response = web.Response(status=error.status, body=denied("", error.status, str(error)), headers=_JSON)
+            status, reply = error.status, denied("", error.status, str(error))
+        if status == 200 and request.keep_alive and not self._draining:
+            return _Reply(body=reply)
+        response = web.Response(status=status, body=reply, headers=_JSON)
         if self._draining:
             response.force_close()
         return response

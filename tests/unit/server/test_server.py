@@ -3,6 +3,8 @@
 import json
 import socket
 import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
 import yaml
@@ -122,6 +124,16 @@ def test_routes_methods_and_content_types(client, method, path, content_type, st
 def test_the_limit_on_a_body(client, is_chunked, size, status):
     body = padded(size)
     assert client.post("/mutate", content=iter([body]) if is_chunked else body, headers=JSON).status_code == status
+
+
+def test_a_connection_stays_open_until_the_client_asks_to_close_it(server, authority):
+    connection = HTTPSConnection("127.0.0.1", server.port, context=ssl.create_default_context(cadata=authority.pem))
+    with closing(connection):
+        for uid, wish in enumerate(["keep-alive", "keep-alive", "close"]):
+            connection.request("POST", "/mutate", json.dumps(review(pod(), uid=str(uid))), JSON | {"Connection": wish})
+            response = connection.getresponse()
+            assert (response.will_close, response.getheader("Content-Type")) == (wish == "close", "application/json")
+            assert json.load(response)["response"]["uid"] == str(uid)
 
 
 def test_too_large_a_body_is_refused_before_it_is_sent(server, authority, client):
