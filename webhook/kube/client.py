@@ -126,7 +126,7 @@ class Client:
         await self._unexpired_credentials()
         try:
             async with self._session.ws_connect(
-                self._url(path), protocols=[protocol], params=query, **await self._options({})
+                self._url(path), protocols=[protocol], params=query, **self._options({})
             ) as socket:
                 yield socket
         except aiohttp.ClientError as error:
@@ -160,7 +160,7 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = await self._unexpired_credentials()
         try:
-            options = await self._options(headers)
+            options = self._options(headers)
             send = partial(
                 self._session.request, method, self._url(path), params=query, data=data, timeout=patience, **options
             )
@@ -191,15 +191,15 @@ class Client:
                 raise ApiError(401, str(error)) from error
 
     def _url(self, path: str) -> URL:
-        return URL(self._credentials.configuration.host.rstrip("/") + path, encoded=True)
+        return URL(self._credentials.server.rstrip("/") + path, encoded=True)
 
-    async def _options(self, headers: dict[str, str]) -> dict[str, Any]:
+    def _options(self, headers: dict[str, str]) -> dict[str, Any]:
         credentials = self._credentials
         return {
-            "headers": [*(headers | await credentials.headers()).items(), *credentials.impersonation],
+            "headers": [*headers.items(), *credentials.headers()],
             "ssl": credentials.tls,
-            "server_hostname": credentials.configuration.tls_server_name,
-            "proxy": credentials.configuration.proxy,
+            "server_hostname": credentials.server_name,
+            "proxy": credentials.proxy,
         }
 
 

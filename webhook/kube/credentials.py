@@ -1,11 +1,12 @@
 """Finds the API server and how to log in to it. The only importer of `kubernetes`, which is slow to load.
 
-Imports are inside functions, so that commands which read only files, and `serve` in a pod, load only what they use.
+Only a kubeconfig needs it. Imports are inside functions, so that `serve` in a pod is spared its 20 MiB.
 """
 
 import logging
 import os
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote as percent_encode
 
 import msgspec
+from yarl import URL
 
 from webhook.resources.text import InputError
 
@@ -22,25 +24,29 @@ if TYPE_CHECKING:
 # We report what follows from anything that it logs.
 logging.getLogger("kubernetes").addHandler(logging.NullHandler())
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
 
 @dataclass
 class Credentials:
-    configuration: Any
+    server: str
     tls: ssl.SSLContext
+    authorization: Callable[[], str]  # the header's value, or nothing
     namespace: str  # the context's, or the pod's
     in_cluster: bool
     context: str | None = None
     impersonation: list[tuple[str, str]] = field(default_factory=list)  # headers, whose names may repeat
     expires: datetime | None = None
+    server_name: str | None = None  # in its certificate
+    proxy: str | None = None
 
     @property
     def has_expired(self) -> bool:
         return self.expires is not None and self.expires <= datetime.now(UTC)
 
-    async def headers(self) -> dict[str, str]:
-        """In a cluster, this reads the token again once it is a minute old."""
-        token = await self.configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token.strip()} if token else {}
+    def headers(self) -> list[tuple[str, str]]:
+        authorization = self.authorization()
+        return [("Authorization", authorization), *self.impersonation] if authorization else self.impersonation
 
 
 async def load_credentials(kubeconfig: Path | None, context: str | None) -> Credentials:
@@ -76,12 +82,15 @@ def _existing(location: str) -> list[Path]:
 
 def _of_pod(namespace: str = "") -> Credentials:
     """With no proxy: one that is set for a pod is meant for the outside world, not for the API server."""
-    from kubernetes.aio import client, config
 
-    configuration = client.Configuration()
-    config.load_incluster_config(configuration)
-    namespace = namespace or Path(configuration.ssl_ca_cert).with_name("namespace").read_text().strip()
-    return Credentials(configuration, _tls(configuration), namespace, in_cluster=True)
+    def authorization() -> str:
+        return f"Bearer {(SERVICE_ACCOUNT / 'token').read_text().strip()}"  # each time, since kubelet replaces it
+
+    authorization()  # so that a pod without a token fails at once
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+    server = str(URL.build(scheme="https", host=host, port=port))
+    namespace = namespace or (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    return Credentials(server, _trusting(SERVICE_ACCOUNT / "ca.crt"), authorization, namespace, in_cluster=True)
 
 
 async def _of_context(context: "Context", cluster: "Cluster") -> Credentials:
@@ -102,9 +111,19 @@ async def _of_context(context: "Context", cluster: "Cluster") -> Credentials:
     }
     configuration = client.Configuration()
     await config.load_kube_config_from_dict(msgspec.to_builtins(resolved), "only", configuration)
-    configuration.proxy = proxy
-    namespace = context.namespace or "default"
-    return Credentials(configuration, _tls(configuration), namespace, False, context.name, impersonation, expires)
+    authorization = (await configuration.get_api_key_with_prefix("BearerToken") or "").strip()
+    return Credentials(
+        configuration.host,
+        _tls(configuration),
+        lambda: authorization,
+        context.namespace or "default",
+        in_cluster=False,
+        context=context.name,
+        impersonation=impersonation,
+        expires=expires,
+        server_name=configuration.tls_server_name,
+        proxy=proxy,
+    )
 
 
 def _impersonation(user: "User") -> list[tuple[str, str]]:
@@ -113,14 +132,19 @@ def _impersonation(user: "User") -> list[tuple[str, str]]:
     return [(f"Impersonate-{name}", value) for name, values in headers.items() for value in values if value]
 
 
-def _tls(configuration: Any) -> ssl.SSLContext:
+def _trusting(authority: Path | str | None) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        context = ssl.create_default_context(cafile=authority)
     except ssl.SSLError as error:
         raise InputError("The certificate authority holds no readable PEM certificate.") from error
     # Python 3.13 demands key identifiers, which older cluster CAs lack. Chain and host are still verified.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as for kubectl, the authority need not be a root
+    return context
+
+
+def _tls(configuration: Any) -> ssl.SSLContext:
+    context = _trusting(configuration.ssl_ca_cert)
     if configuration.cert_file:
         try:
             context.load_cert_chain(configuration.cert_file, configuration.key_file)

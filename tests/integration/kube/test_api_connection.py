@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import sys
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -14,20 +13,11 @@ from tests.harness.certificates import Authority
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import HOME, NAME, Installation
 from tests.harness.kubeconfig import write_kubeconfig
+from tests.harness.pod_credentials import as_in_a_pod
 from tests.harness.waiting import eventually
 from tests.harness.webhook import Webhook
 from webhook.kube.client import connect
 from webhook.state.caches import AccountCache
-
-# The real command, but with the pod's credentials in a directory that a test may write.
-AS_IN_A_POD = """
-import os
-from kubernetes.aio.config import incluster_config
-from webhook.cli import main
-incluster_config.SERVICE_TOKEN_FILENAME = os.environ["CREDENTIALS"] + "/token"
-incluster_config.SERVICE_CERT_FILENAME = os.environ["CREDENTIALS"] + "/ca.crt"
-main()
-"""
 
 
 @pytest.fixture(scope="module")
@@ -107,15 +97,13 @@ def test_a_rotated_token_is_picked_up(cluster, tmp_path, source):
 
     def write(directory, token):
         directory.mkdir(exist_ok=True)
-        for name, content in {"token": token, "ca.crt": control_plane.authority.pem, "namespace": HOME}.items():
-            (directory / name).write_text(content)
+        (directory / "token").write_text(token)
         return write_kubeconfig(directory / "kubeconfig", control_plane.url, control_plane.authority.pem, token)
 
     old = revocable_token(cluster, source)
     options = {"env": {"KUBECONFIG": str(write(tmp_path, old))}}
     if source == "pod":
-        address = {"KUBERNETES_SERVICE_HOST": control_plane.address, "KUBERNETES_SERVICE_PORT": str(control_plane.port)}
-        options = {"command": (sys.executable, "-c", AS_IN_A_POD), "env": address | {"CREDENTIALS": str(tmp_path)}}
+        options = as_in_a_pod(control_plane, old, tmp_path)
 
     with cluster.down(), Webhook(tmp_path, **options):
         write(tmp_path, cluster.api.token(HOME, NAME))
@@ -124,6 +112,15 @@ def test_a_rotated_token_is_picked_up(cluster, tmp_path, source):
 
         # Writing the status takes a valid token.
         cluster.apply(objects.resource("Identity", "vault", namespace, token={"audience": "vault"}), timeout=90)
+
+
+def test_a_replica_in_a_pod_does_not_load_the_kubernetes_client(cluster, tmp_path):
+    options = as_in_a_pod(cluster.control_plane, cluster.api.token(HOME, NAME), tmp_path)
+    options["env"]["PYTHONPROFILEIMPORTTIME"] = "1"
+    with Webhook(tmp_path, **options) as replica:
+        imported = {line.rpartition("|")[2].strip() for line in replica.log().splitlines()}
+    assert "aiohttp" in imported
+    assert "kubernetes" not in imported
 
 
 def test_cache_age_grows_while_the_api_server_is_away(cluster):

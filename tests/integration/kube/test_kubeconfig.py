@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kubernetes.aio.config import incluster_config
 
 from tests.harness.callers import Recorder, encode, save
 from tests.harness.processes import run
@@ -292,11 +291,11 @@ def test_files_as_people_save_them(server, env, tmp_path, resave):
 )
 def test_a_pod_without_a_cluster_uses_its_own(server, env, tmp_path, monkeypatch, content, namespace):
     """Without kubectl, which reads a pod's credentials only from their fixed path."""
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", save(tmp_path / "token", "pod"))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", save(tmp_path / "ca.crt", server.authority.pem))
-    save(tmp_path / "namespace", "own")
+    monkeypatch.setattr("webhook.kube.credentials.SERVICE_ACCOUNT", tmp_path)
+    for name, text in {"token": "pod", "ca.crt": server.authority.pem, "namespace": "own"}.items():
+        save(tmp_path / name, text)
     if content is not None:
         save(tmp_path / "kube/config", content)
     env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": server.url.rpartition(":")[2]}
-    assert server.call(env) == {"namespace": namespace, "authorization": "bearer pod"}
+    assert server.call(env) == {"namespace": namespace, "authorization": "Bearer pod"}
     assert "There is no" in server.call(env, context="prod")
