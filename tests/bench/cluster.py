@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from tests.bench.servers import Ours
 from tests.harness.control_plane import ControlPlane
-from tests.harness.installation import Installation
+from tests.harness.installation import HOME, NAME, Installation
+from tests.harness.pod_credentials import as_in_a_pod
 from tests.harness.waiting import eventually
 
 _WRITERS = 8
@@ -16,8 +17,9 @@ class PinnedInstallation(Installation):
     _with_values = True
 
     def replica(self, *args, port=None, ready=True):
-        args = [f"--kubeconfig={self.kubeconfig}", *(self._args if self._with_values else ()), *args]
-        return self._cleanup.enter_context(Ours(self.control_plane.directory, *args, port=port, ready=ready))
+        directory, args = self.control_plane.directory, [*(self._args if self._with_values else ()), *args]
+        options = as_in_a_pod(self.control_plane, self.api.token(HOME, NAME), directory)
+        return self._cleanup.enter_context(Ours(directory, *args, port=port, ready=ready, **options))
 
     def restart(self, *args, with_values=True):
         """Returns once the controllers run, since they take memory too."""

@@ -1,56 +1,100 @@
-"""Creating an 11 KB pod through a real API server, one at a time, by turns in three namespaces."""
+"""The delay that is added to creating an 11 KB pod through a real API server, one at a time, in shuffled turns."""
 
+import base64
+import json
+import random
+import statistics
 import time
+from contextlib import ExitStack, closing
 
 from tests.bench import pods
 from tests.bench.cluster import installed
 from tests.bench.configuration import annotated_account, aws_change
 from tests.bench.policy import policy_and_binding
 from tests.bench.report import Figure, percentile
+from tests.bench.reviews import Connection, review
+from tests.bench.servers import AUTHORITY, Floor, Peer
 from tests.harness import objects
 from tests.harness.waiting import eventually
 
-NONE, OURS, POLICY = "no webhook", "our webhook", "MutatingAdmissionPolicy"
+NONE, OURS, CONSTANT, PEER = "no webhook", "our webhook", "a constant server", "the peer"
+POLICY = "MutatingAdmissionPolicy"
+_MOST = {PEER: 1, CONSTANT: 1.15}  # our delay, over theirs
 _WARM_UP = 20
 
 
 def measure(settings):
-    with installed(settings.directory) as installation:
-        namespaces = _prepare(installation)
+    with installed(settings.directory) as installation, ExitStack() as servers:
+        namespaces, order = _prepare(settings, installation, servers), random.Random(0)
         rounds = [
-            _create_one_in_each(installation.api, namespaces, number)
-            for number in range(_WARM_UP + settings.pick(full=1000, quick=50))
+            _create_one_in_each(installation.api, namespaces, number, order)
+            for number in range(_WARM_UP + settings.pick(full=1500, quick=50))
         ][_WARM_UP:]
     for rank in (50, 99):
-        baseline = percentile([each[NONE] for each in rounds], rank)
         for name in namespaces:
-            value = percentile([each[name] for each in rounds], rank)
-            note = f"{len(rounds):,} pods each" if name == NONE else f"{value - baseline:+.2f} ms"
-            yield Figure(f"p{rank}, {name}", value, "ms", note=note)
+            yield Figure(f"p{rank}, {name}", percentile([each[name] for each in rounds], rank), "ms")
+    # Round by round, since the machine's speed drifts.
+    added = {name: statistics.median(each[name] - each[NONE] for each in rounds) for name in namespaces if name != NONE}
+    for name, delay in added.items():
+        yield Figure(f"added by {name}", delay, "ms", note=f"median of {len(rounds):,} differences")
+    for name in filter(added.__contains__, _MOST):
+        yield Figure(f"added by {OURS} / by {name}", added[OURS] / added[name], "x", _MOST[name])
 
 
-def _prepare(installation):
-    api = installation.api
-    namespaces = {name: installation.namespace("enabled" if name == OURS else None) for name in (NONE, OURS, POLICY)}
+def _prepare(settings, installation, servers):
+    """A namespace for each way to give a pod its role. Ours is reached through the shipped registration."""
+    api, names = installation.api, [NONE, OURS, CONSTANT, POLICY, *([PEER] if settings.peer else [])]
+    namespaces = {name: installation.namespace("enabled" if name == OURS else None) for name in names}
     for namespace in namespaces.values():
         api.create(annotated_account(namespace=namespace))
     for document in policy_and_binding(installation.control_plane.version, namespaces[POLICY], aws_change()):
         api.create(document)
-    eventually(lambda: "AWS_ROLE_ARN" in objects.env(api.create(_pod(0, namespaces[POLICY]), dry_run=True)))
+    others = {CONSTANT: servers.enter_context(Floor(settings.directory, _our_patch(installation, namespaces[OURS])))}
+    if settings.peer:
+        probe = review(_pod(0, namespaces[PEER]), aws_change())
+        others[PEER] = servers.enter_context(Peer(settings.peer, installation.control_plane, probe))
+    for name, server in others.items():
+        api.create(_plain_registration(namespaces[name], server.port))
+    eventually(lambda: all(_has_role(api.create(_pod(0, namespaces[name]), dry_run=True)) for name in names[1:]))
     return namespaces
 
 
-def _create_one_in_each(api, namespaces, number):
-    """Milliseconds for each. The order rotates, so that none always follows the same one."""
-    names, milliseconds, created = list(namespaces), {}, {}
-    for name in names[number % 3 :] + names[: number % 3]:
+def _our_patch(installation, namespace):
+    with closing(Connection(installation.webhook.port)) as connection:
+        return json.loads(connection.ask(review(_pod(0, namespace), aws_change()).body))["response"]["patch"]
+
+
+def _plain_registration(namespace, port):
+    """The cheapest that there is: a URL, and one label to match."""
+    webhook = {
+        "name": f"{namespace}.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {
+            "url": f"https://127.0.0.1:{port}/mutate",
+            "caBundle": base64.b64encode(AUTHORITY.pem.encode()).decode(),
+        },
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+    }
+    return {"kind": "MutatingWebhookConfiguration", "metadata": {"name": namespace}, "webhooks": [webhook]}
+
+
+def _create_one_in_each(api, namespaces, number, order):
+    """Milliseconds for each."""
+    milliseconds, created = {}, {}
+    for name in order.sample(list(namespaces), len(namespaces)):
         pod, started = _pod(number, namespaces[name]), time.perf_counter()
         created[name] = api.create(pod)
         milliseconds[name] = (time.perf_counter() - started) * 1000
     assert aws_change().env.items() <= objects.env(created[OURS]).items()
-    assert "AWS_ROLE_ARN" not in objects.env(created[NONE])
-    assert created[OURS]["spec"] == created[POLICY]["spec"], "The policy and the webhook made different pods."
+    assert [name for name in created if not _has_role(created[name])] == [NONE]
+    assert created[OURS]["spec"] == created[POLICY]["spec"] == created[CONSTANT]["spec"], "They made different pods."
     return milliseconds
+
+
+def _has_role(pod):
+    return "AWS_ROLE_ARN" in objects.env(pod)
 
 
 def _pod(number, namespace):

@@ -21,10 +21,11 @@ def measure(settings):
         population, size = Population(installation, count), f"{count:,} namespaces, {count * ACCOUNTS_EACH:,} accounts"
         yield Figure("memory, empty cluster", _settled_mib(installation.webhook), "MiB")
         population.create()
-        yield Figure(f"memory, {size}", _settled_mib(installation.webhook), "MiB", MOST_MIB)
+        yield Figure(f"memory, {size}", ours := _settled_mib(installation.webhook), "MiB", MOST_MIB)
         if settings.peer:
             with Peer(settings.peer, installation.control_plane, population.reviews()[0]) as peer:
-                yield Figure(f"the peer's memory, {size}", _settled_mib(peer), "MiB")
+                yield Figure(f"the peer's memory, {size}", theirs := _settled_mib(peer), "MiB")
+                yield Figure("our memory / the peer's", ours / theirs, "x", 1.3)
         yield from relist.measure(settings, installation, population.reviews())
         yield from _unrelated_objects(installation, population)
         yield from fan_out.measure(settings, installation, population)

@@ -3,9 +3,11 @@
 import os
 import socket
 import sys
+import tempfile
 import time
 from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 
 import yaml
 
@@ -16,11 +18,14 @@ from tests.harness.processes import Process, free_port
 from tests.harness.programs import PROJECT
 from tests.harness.webhook import COMMAND, Webhook
 
+AUTHORITY = Authority("benchmark")  # of the other servers
+
 
 class Ours(Webhook):
-    def __init__(self, directory, *args, **options):
+    def __init__(self, directory, *args, command=None, **options):
         self._started = time.time()
-        super().__init__(directory, "--cloud-annotations=aws", *args, command=(*ON_SERVER_CORE, COMMAND), **options)
+        command = (*ON_SERVER_CORE, *(command or [COMMAND]))
+        super().__init__(directory, "--cloud-annotations=aws", *args, command=command, **options)
 
     @classmethod
     def from_files(cls, directory, documents):
@@ -33,10 +38,12 @@ class Ours(Webhook):
 
 
 class Floor(Process):
-    def __init__(self, directory):
+    """With a `patch`, it is the constant server: it gives every pod that patch."""
+
+    def __init__(self, directory, patch=None):
         self.port = free_port()
         command = [*ON_SERVER_CORE, sys.executable, "-m", "tests.bench.floor", self.port, *_key_pair(directory)]
-        super().__init__(command, directory / "floor.log", cwd=PROJECT)
+        super().__init__([*command, *filter(None, [patch])], directory / "floor.log", cwd=PROJECT)
         _wait_or_kill(self, lambda: _listens(self.port))
 
 
@@ -68,7 +75,7 @@ def write_documents(path, documents):
 
 
 def _key_pair(directory):
-    return Authority("benchmark").issue("localhost", hosts=["127.0.0.1"]).write(directory)
+    return AUTHORITY.issue("localhost", hosts=["127.0.0.1"]).write(Path(tempfile.mkdtemp(dir=directory)))
 
 
 def _listens(port):
