@@ -2710,9 +2710,6 @@ webhooks:
         - key: identity-webhook.io/inject
           operator: NotIn
           values: [disabled]
-    matchConditions:
-      - name: not-a-mirror-pod
-        expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
   - name: best-effort.identity-webhook.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -2744,9 +2741,6 @@ webhooks:
         - key: identity-webhook.io/inject
           operator: NotIn
           values: [disabled]
-    matchConditions:
-      - name: not-a-mirror-pod
-        expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
   - name: kube-system.identity-webhook.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -2815,9 +2809,6 @@ webhooks:
         - key: identity-webhook.io/inject
           operator: NotIn
           values: [disabled]
-    matchConditions:
-      - name: not-a-mirror-pod
-        expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
 ---
 # Says what RBAC cannot: which objects, and which fields, the webhook's ServiceAccount may write.
 apiVersion: admissionregistration.k8s.io/v1

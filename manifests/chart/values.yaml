@@ -13,6 +13,8 @@ image:
 
 # Namespaces that never reach the webhook, whatever their labels. The release's own is always one.
 excludeNamespaces: []
+# Admit static pods' mirror pods without us in every namespace, not only in kube-system. It delays every other pod.
+exemptMirrorPods: false
 # Namespaces where the webhook may read and write Secrets. Each must exist already.
 secretNamespaces: []
 

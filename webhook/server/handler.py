@@ -147,11 +147,11 @@ class Handler:
     async def answer(self, body: bytes | bytearray, best_effort: bool) -> bytes:
         request, unreadable = read_request(body)
         is_debug = request.sub_resource == "ephemeralcontainers" and request.operation == "UPDATE"
-        if not request.is_for_pod or not (is_debug or (request.operation == "CREATE" and not request.sub_resource)):
+        is_new, pod = request.operation == "CREATE" and not request.sub_resource, request.object
+        if not request.is_for_pod or not (is_debug or is_new) or (isinstance(pod, Pod) and pod.is_mirror):
             admissions("unchanged").inc()
             return allowed(request.uid)
         try:
-            pod = request.object
             if not isinstance(pod, Pod) or not request.namespace:
                 raise Refusal(Cause.BAD_POD, f"The pod cannot be read: {unreadable or 'no object or no namespace'}")
             decision = await self._decide(request, pod, is_debug)
@@ -171,7 +171,7 @@ class Handler:
         share = self._time_share_of(namespace)
         if is_debug:
             return share.charging(namespace, admission.admit_ephemeral(pod, _old_pod(request), namespace))
-        if len(pod.spec.all_containers) > _MOST_CONTAINERS_AT_ONCE and not pod.is_mirror:
+        if len(pod.spec.all_containers) > _MOST_CONTAINERS_AT_ONCE:
             return self._decide_in_thread(pod, namespace)
         return admission.admit(pod, namespace)
 

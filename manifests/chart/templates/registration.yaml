@@ -65,7 +65,10 @@ webhooks:
         - key: identity-webhook.io/inject
           operator: NotIn
           values: [disabled]
+    {{- /* With any condition, the API server converts each pod for CEL, which takes longer than we do. */}}
+    {{- if or .only $.Values.exemptMirrorPods }}
     matchConditions:
       - name: not-a-mirror-pod
         expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+    {{- end }}
   {{- end }}

@@ -13,6 +13,7 @@ from tests.harness.waiting import eventually
 from tests.integration.chart.checks import close_shop, is_refused, label_namespace, pod
 
 SERIAL = itertools.count()
+MIRROR = {"kubernetes.io/config.mirror": "hash"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,10 +59,31 @@ def test_pods_start(cluster: ControlPlane, namespace: str, inject: str | None, t
     assert eventually(create)
 
 
-def test_an_enabled_namespace_refuses_all_but_disabled_and_mirror_pods(cluster: ControlPlane) -> None:
+def test_an_enabled_namespace_refuses_all_but_disabled_pods(cluster: ControlPlane) -> None:
     assert is_refused(cluster.api, pod("shop", annotations={"team": "shop"}))
-    assert not is_refused(cluster.api, pod("shop", labels={INJECT: "disabled"}))
-    assert not is_refused(cluster.api, pod("shop", annotations={"kubernetes.io/config.mirror": "hash"}))
+    assert is_refused(cluster.api, pod("shop", annotations=MIRROR))
+    assert not is_refused(cluster.api, pod("shop", labels={INJECT: "disabled"}, annotations=MIRROR))
+
+
+def test_the_control_planes_mirror_pods_do_not_wait_for_us(cluster: ControlPlane) -> None:
+    label_namespace(cluster.api, "kube-system", "enabled")
+
+    def tried(**metadata: object) -> set[str]:
+        return failed_open(cluster, cluster.api.create(pod("kube-system", name=f"app-{next(SERIAL)}", **metadata)))
+
+    eventually(lambda: tried() == {"kube-system"})
+    assert tried(annotations=MIRROR) == set()
+
+
+def test_mirror_pods_can_be_exempt_everywhere(cluster: ControlPlane) -> None:
+    helm = Helm(cluster, 3)
+    helm.install("excludeNamespaces={legacy}", "exemptMirrorPods=true")
+    try:
+        eventually(lambda: not is_refused(cluster.api, pod("shop", annotations=MIRROR)))
+        assert is_refused(cluster.api, pod("shop"))
+    finally:
+        helm.install("excludeNamespaces={legacy}")
+        eventually(lambda: is_refused(cluster.api, pod("shop", annotations=MIRROR)))
 
 
 def test_a_running_pod_can_be_debugged(cluster: ControlPlane) -> None:

@@ -125,7 +125,7 @@ def test_it_sets_and_replaces_ca_bundle(webhook: Api) -> None:
         ("replace", "/webhooks/3/clientConfig/service/namespace", TENANT),
         ("replace", "/webhooks/0/clientConfig", {"url": "https://localhost/"}),
         ("replace", "/webhooks/0/name", "other.identity-webhook.io"),
-        ("remove", "/webhooks/0/matchConditions"),
+        ("remove", "/webhooks/2/matchConditions"),
         ("remove", "/webhooks/0"),
         ("remove", "/webhooks"),
         ("add", "/metadata/labels/a", "b"),

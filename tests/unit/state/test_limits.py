@@ -163,6 +163,8 @@ def test_only_the_namespace_that_took_too_much_time_is_refused():
         "have taken too much of the webhook's time. Wait" in admitter.admit(objects.pod(), namespace="tenant").refusal
     )
     assert admitter.admit(objects.pod(), namespace="tenant", best_effort=True).refusal is None
+    mirror = objects.pod(annotations={"kubernetes.io/config.mirror": "hash"})
+    assert admitter.admit(mirror, namespace="tenant").refusal is None
     assert "IDENTITY_TOKEN_FILE" in objects.env(admitter.inject(objects.pod()))
 
 
