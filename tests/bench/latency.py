@@ -15,6 +15,7 @@ from tests.bench.report import Figure, percentile
 from tests.bench.reviews import Connection, review
 from tests.bench.servers import AUTHORITY, Floor, Peer
 from tests.harness import objects
+from tests.harness.installation import HOME, NAME
 from tests.harness.waiting import eventually
 
 NONE, OURS, CONSTANT, PEER = "no webhook", "our webhook", "a constant server", "the peer"
@@ -54,7 +55,7 @@ def _prepare(settings, installation, servers):
         probe = review(_pod(0, namespaces[PEER]), aws_change())
         others[PEER] = servers.enter_context(Peer(settings.peer, installation.control_plane, probe))
     for name, server in others.items():
-        api.create(_plain_registration(namespaces[name], server.port))
+        api.create(_plain_registration(namespaces[name], server))
     eventually(lambda: all(_has_role(api.create(_pod(0, namespaces[name]), dry_run=True)) for name in names[1:]))
     return namespaces
 
@@ -64,14 +65,14 @@ def _our_patch(installation, namespace):
         return json.loads(connection.ask(review(_pod(0, namespace), aws_change()).body))["response"]["patch"]
 
 
-def _plain_registration(namespace, port):
-    """The cheapest that there is: a URL, and one label to match."""
+def _plain_registration(namespace, server):
+    """The cheapest that there is, with one label to match. It goes through our Service, on another port."""
     webhook = {
         "name": f"{namespace}.example.com",
-        "admissionReviewVersions": ["v1"],
+        "admissionReviewVersions": ["v1beta1" if isinstance(server, Peer) else "v1"],
         "sideEffects": "None",
         "clientConfig": {
-            "url": f"https://127.0.0.1:{port}/mutate",
+            "service": {"namespace": HOME, "name": NAME, "port": server.port, "path": "/mutate"},
             "caBundle": base64.b64encode(AUTHORITY.pem.encode()).decode(),
         },
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],

@@ -14,6 +14,7 @@ import yaml
 from tests.bench.machine import ON_SERVER_CORE
 from tests.bench.reviews import Connection
 from tests.harness.certificates import Authority
+from tests.harness.installation import HOME, NAME
 from tests.harness.processes import Process, free_port
 from tests.harness.programs import PROJECT
 from tests.harness.webhook import COMMAND, Webhook
@@ -75,7 +76,8 @@ def write_documents(path, documents):
 
 
 def _key_pair(directory):
-    return AUTHORITY.issue("localhost", hosts=["127.0.0.1"]).write(Path(tempfile.mkdtemp(dir=directory)))
+    pair = AUTHORITY.issue("localhost", hosts=["127.0.0.1", f"{NAME}.{HOME}.svc"])
+    return pair.write(Path(tempfile.mkdtemp(dir=directory)))
 
 
 def _listens(port):
