@@ -78,6 +78,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
@@ -515,6 +518,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               certificates:
                 type: integer
                 format: int64
@@ -522,11 +550,13 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
-              staleNamespaces:
-                type: array
-                items:
-                  type: string
-                description: Namespaces whose copy could not be updated.
+              files:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: The keys of its copy, for each revision that pods may have.
               changedAt:
                 type: string
                 format: date-time
@@ -576,6 +606,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
@@ -1013,6 +1046,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               certificates:
                 type: integer
                 format: int64
@@ -1020,11 +1078,13 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
-              staleNamespaces:
-                type: array
-                items:
-                  type: string
-                description: Namespaces whose copy could not be updated.
+              files:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: The keys of its copy, for each revision that pods may have.
               changedAt:
                 type: string
                 format: date-time
@@ -1074,6 +1134,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -1706,6 +1769,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               secretNamespaces:
                 type: array
                 items:
@@ -1752,6 +1840,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -2378,6 +2469,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               secretNamespaces:
                 type: array
                 items:
@@ -2411,6 +2527,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Only their metadata is asked for: which pods still mount a copy, and which are out of date.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

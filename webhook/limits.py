@@ -19,6 +19,7 @@ RESOURCE_BYTES = 64 * MIB  # its CABundles and Identities: about 20,000 ordinary
 CERTIFICATE_BYTES = 32 * MIB  # what its CABundles hold: about 6,000 certificates
 ACCOUNT_BYTES = 8 * MIB  # its ServiceAccounts. The rest are read when a pod needs one
 GENERATED_BYTES = 8 * MIB  # what we know of its generated objects. The rest are read at each reconcile
+POD_BYTES = 16 * MIB  # what tells its pods apart: about 10,000 workloads. The rest count as out of date
 CACHE_BYTES = 8 * MIB  # in each cache of things that can be worked out again
 LIVE_READS = 16  # admissions that may wait for the API server at once. Others queue behind them
 

@@ -7,6 +7,9 @@ from typing import NoReturn
 from webhook import metrics
 from webhook.controllers.bundles import BundleController
 from webhook.controllers.credentials import CredentialsController
+from webhook.controllers.pods.rollouts import Rollouts
+from webhook.controllers.pods.running import RunningPods
+from webhook.controllers.pods.usage import Usages
 from webhook.controllers.refresh import Refresher
 from webhook.controllers.resources import ResourceController
 from webhook.controllers.sync import Sync
@@ -26,7 +29,7 @@ CONTROLLERS: tuple[type[ResourceController], ...] = BundleController, Credential
 
 async def lead(state: ClusterState, refresh_rate: float | None, issuer: Starter | None = None) -> NoReturn:
     """`refresh_rate` is in pods a second, or None without fast rotation."""
-    for name in (*(each.name for each in CONTROLLERS), "refresh"):
+    for name in (*(each.name for each in CONTROLLERS), "pods", "refresh"):
         metrics.CONTROLLER_LAG.labels(name)
         metrics.CONTROLLER_FAILING.labels(name)
     metrics.CONTROLLER_ERRORS.labels("leader")
@@ -45,8 +48,10 @@ async def _run(state: ClusterState, refresh_rate: float | None, issuer: Starter 
                 observer.forbidden = {ObjectRef("Secret", state.home, name) for name in state.issuer.key_secrets}
                 tasks.create_task(observer.run())
                 publisher, statuses = Publisher(observer), Statuses(state.client)
+                rollouts = _follow_pods(state, statuses, syncs, tasks)
                 for each in CONTROLLERS:
                     controller = each(state, observer, statuses)
+                    controller.rollouts = rollouts
                     sync = Sync(controller, observer, publisher, statuses)
                     syncs |= dict.fromkeys(each.kinds, sync)
                     _connect(state, controller, sync)
@@ -62,6 +67,18 @@ async def _run(state: ClusterState, refresh_rate: float | None, issuer: Starter 
         state.on_namespace.clear()
         state.on_resource.clear()
         state.on_account.clear()
+
+
+def _follow_pods(
+    state: ClusterState, statuses: Statuses, syncs: dict[Kind, Sync], tasks: asyncio.TaskGroup
+) -> Rollouts:
+    pods = RunningPods(state.client)
+    rollouts = Rollouts(Usages(state, pods), statuses)
+    rollouts.reconcile = lambda key: syncs[key.kind].queue.add(key)
+    rollouts.is_reconciling = lambda key: syncs[key.kind].queue.is_pending(key)
+    tasks.create_task(pods.run())
+    tasks.create_task(rollouts.queue.run())
+    return rollouts
 
 
 def _connect(state: ClusterState, controller: ResourceController, sync: Sync) -> None:

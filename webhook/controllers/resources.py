@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
+from webhook.controllers.pods.rollouts import Rollouts
 from webhook.controllers.sync import Desired
 from webhook.controllers.sync.observer import Observer
 from webhook.controllers.sync.status import Statuses, StatusUpdate
@@ -18,6 +19,7 @@ _PRUNE_AGAIN_SECONDS = 30  # to see that they have gone
 class ResourceController(ABC):
     name: ClassVar[str]
     kinds: ClassVar[tuple[Kind, ...]]
+    rollouts: Rollouts
 
     def __init__(self, state: State, observer: Observer, statuses: Statuses) -> None:
         self.state, self.observer, self.statuses = state, observer, statuses
@@ -34,6 +36,7 @@ class ResourceController(ABC):
 
     def forget(self, key: Key) -> None:
         self.statuses.forget(key)
+        self.rollouts.forget(key)
 
     def resource_changed(self, key: Key) -> list[Key]:
         """The keys to reconcile."""

@@ -99,6 +99,7 @@ class Injection(Needs):
     origin: Origin
     type: str
     digest: str | None = None  # of a merged bundle
+    revision: str = ""  # of its resource, unless that is the first
     is_stale: bool = False  # its copy in this namespace is behind that digest
     on_conflict: ConflictPolicy = "Keep"
     remove_env: frozenset[str] = frozenset()

@@ -7,12 +7,12 @@ from webhook.inject.decision import Decision
 from webhook.inject.patch.operations import Add, Operation, annotation_path
 from webhook.inject.patch.record import read_record
 from webhook.inject.pod import Pod
+from webhook.inspection.contents import PresentContents, seconds
 from webhook.resources import names
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import DataKind
 from webhook.resources.identity import IdentitySpec
-from webhook.resources.kinds import Resource, merged_spec
-from webhook.resources.status import BundleStatus
+from webhook.resources.kinds import BUNDLES, Resource, merged_spec
 from webhook.resources.text import quote
 
 DriftKind = Literal["missed", "outdated", "old-bundle", "incomplete", "would-fail"]
@@ -34,13 +34,14 @@ def drift(pod: Pod, created: str, decision: Decision) -> Drift | None:
         gained, lost = due - had.keys(), had.keys() - due
         parts = [*([f"lacks {_listed(gained)}"] if gained else []), *([f"still has {_listed(lost)}"] if lost else [])]
         return Drift("outdated", "; ".join(parts) or f"the configuration changed ({_listed(due)})")
-    older = {
-        str(resource.origin)
+    older = [
+        resource
         for resource in decision.resources
-        if isinstance(resource.status, BundleStatus)
-        and _has_changed(resource.status, had.get(str(resource.origin)), created)
-    }
-    return Drift("old-bundle", f"started with an older {_listed(older)}") if older else incompleteness(decision)
+        if not PresentContents.of(resource).were_given(had.get(str(resource.origin), ""), seconds(created))
+    ]
+    kind: DriftKind = "old-bundle" if any(each.family is BUNDLES for each in older) else "outdated"
+    detail = f"started with an older {_listed({str(each.origin) for each in older})}"
+    return Drift(kind, detail) if older else incompleteness(decision)
 
 
 def incompleteness(decision: Decision) -> Drift | None:
@@ -54,13 +55,6 @@ def _only_records(operation: Operation) -> bool:
     if isinstance(operation, Add) and operation.path == "/metadata/annotations":
         return list(operation.value) == [names.INJECTED]
     return operation.path == annotation_path(names.INJECTED)
-
-
-def _has_changed(status: BundleStatus, recorded: str | None, created: str) -> bool:
-    if recorded:
-        return status.digest not in (None, recorded)
-    # Admitted before the first build, so the record has no digest. Both times are RFC 3339 in UTC.
-    return status.changed_at is not None and created <= status.changed_at
 
 
 def _listed(origins: set[str]) -> str:

@@ -34,12 +34,14 @@ class _Event(msgspec.Struct):
 class Watch(ABC, Generic[T]):
     # The server ends a healthy watch within this time, so a longer silence means a dead connection.
     seconds = 50
+    silence: float | None = None  # for a watch so short that a busy server would seem dead
 
     def __init__(self, client: Client, path: str, item: type[T], **query: str) -> None:
         self._client, self._path, self._item, self._query = client, path, item, query
         self._list_query = query
         self._confirmed_at = time.monotonic()
         self._failures = 0  # in a row
+        self.seen_until = 0.0  # every change from before this monotonic time has been applied
         self.synced = asyncio.Event()
 
     @abstractmethod
@@ -87,7 +89,7 @@ class Watch(ABC, Generic[T]):
     async def load(self) -> str:
         """Lists once, and returns the version from which a watch goes on."""
         # Struck off one by one: collecting ten thousand new names, and freeing them at once, would stall admissions.
-        unseen, version = set(self.known()), ""
+        unseen, version, started = set(self.known()), "", time.monotonic()
         rest = REST_SECONDS if self.synced.is_set() else 0  # nobody is admitted before the first list
         async for page in self._client.pages(self._path, self._item, **self._list_query):
             version = page.metadata.resource_version
@@ -95,6 +97,7 @@ class Watch(ABC, Generic[T]):
                 unseen.discard(await self._take(decode_item(data, self._item)))
         async for name in paced(unseen, rest):
             self.remove(name)
+        self.seen_until = started
         self.listed()
         return version
 
@@ -102,9 +105,8 @@ class Watch(ABC, Generic[T]):
         started = time.monotonic()
         seconds = round(self.seconds * random.uniform(0.8, 1))
         query = {"resourceVersion": version, "timeoutSeconds": str(seconds), **self._query}
-        stream = self._client.lines(
-            self._path, self._item, self.seconds * 1.2, watch="true", allowWatchBookmarks="true", **query
-        )
+        silence = self.silence or self.seconds * 1.2
+        stream = self._client.lines(self._path, self._item, silence, watch="true", allowWatchBookmarks="true", **query)
         async with aclosing(stream):
             async for line in stream:
                 version = await self._apply(line) or version
@@ -112,7 +114,7 @@ class Watch(ABC, Generic[T]):
         if time.monotonic() - started < seconds / 2:
             await asyncio.sleep(backoff(1, _LONGEST_PAUSE))  # a server that hangs up at once must not be hammered
         else:
-            self._confirmed_at, self._failures = time.monotonic(), 0
+            self._confirmed_at, self._failures, self.seen_until = time.monotonic(), 0, started
         return version
 
     async def _apply(self, line: bytes) -> str:

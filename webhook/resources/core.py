@@ -38,6 +38,7 @@ class Metadata(Struct, rename="camel", gc=False):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: list[Owner] | None = None
+    creation_timestamp: Any = None  # text from the API server, but generators of manifests also write {}
 
     @property
     def controller(self) -> Owner | None:

@@ -72,6 +72,7 @@ def _columns(kind: Kind) -> list[Json]:
         _column("Ready", f"{_READY}.status"),
         _column("Reason", f"{_READY}.reason"),
         _column("Synced", ".status.namespaces"),
+        _column("Pods", ".status.pods"),
         *([_column("Certs", ".status.certificates", "integer")] if bundle else []),
         *([_column("Expires", ".status.earliestExpiry")] if bundle else []),
         _column("Age", ".metadata.creationTimestamp", "date"),

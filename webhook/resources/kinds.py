@@ -10,6 +10,7 @@ from webhook.resources.common import Spec
 from webhook.resources.core import Namespace, Owner
 from webhook.resources.fields import Scope
 from webhook.resources.identity import IdentitySpec, Issued
+from webhook.resources.revision import revision_of
 from webhook.resources.status import BundleStatus, IdentityStatus, Status
 from webhook.resources.text import quote
 
@@ -126,6 +127,7 @@ class Resource:
     generation: int = 0
     deleting: bool = False
     memory: int = 0  # about how many bytes it takes
+    created: str = ""
 
     @cached_property
     def family(self) -> Family:
@@ -139,13 +141,24 @@ class Resource:
     def generated_name(self) -> str:
         return self.key.generated_name
 
+    @cached_property
+    def revision(self) -> str:
+        return revision_of(self.spec, self.status.secret_digest)
+
+    @property
+    def recorded_revision(self) -> str:
+        """The first one goes without saying, so that most records have none."""
+        return (
+            "" if self.status.first_revision is None or self.status.first_revision == self.revision else self.revision
+        )
+
     def is_usable_in(self, namespace: Namespace) -> bool:
         if self.key.namespace:
             return self.key.namespace == namespace.name
         return self.spec.namespace_selector is not None and self.spec.namespace_selector.matches(namespace.labels)
 
     def is_stale_in(self, namespace: str) -> bool:
-        return isinstance(self.status, BundleStatus) and namespace in (self.status.stale_namespaces or ())
+        return namespace in (self.status.stale_namespaces or ())
 
     def __str__(self) -> str:
         return str(self.key)

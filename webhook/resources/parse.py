@@ -55,6 +55,7 @@ def parse(kind: Kind, metadata: Metadata, spec: Any, status: Any = None) -> Reso
         uid=metadata.uid,
         generation=metadata.generation,
         deleting=metadata.deletion_timestamp is not None,
+        created=str(metadata.creation_timestamp or ""),
     )
 
 

@@ -2,14 +2,15 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from webhook.resources.fields import Model, about
 from webhook.resources.names import PRODUCT, SECRETS_ROLE
 
 Timestamp = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+Truth = Literal["True", "False", "Unknown"]
 _UNIQUE_BY_TYPE = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
 
 
@@ -32,6 +33,21 @@ class Reason(StrEnum):
     ISSUING = "Issuing"
     OVER_LIMIT = "LimitExceeded"
     FAILING = "ReconcileFailed"
+
+
+ROLLED_OUT = "RolledOut"
+
+
+class RolloutReason(StrEnum):
+    """Why a resource is RolledOut or not. Scripts may depend on these."""
+
+    ROLLED_OUT = "RolledOut"
+    PODS_OUTDATED = "PodsOutdated"
+    UPDATING = "Updating"
+    NOT_READY = "NotReady"
+    COUNTING = "Counting"
+    CONTENTS_UNKNOWN = "ContentsUnknown"
+    NOT_FOLLOWING = "PodsNotFollowed"
 
 
 REMEDIES: dict[str, str] = {
@@ -58,7 +74,7 @@ class NotReady(Exception):
 
 class Condition(Model, frozen=True, kw_only=True):
     type: str
-    status: Literal["True", "False", "Unknown"]
+    status: Truth
     reason: str = ""
     message: str = ""
     observed_generation: int = 0
@@ -75,10 +91,27 @@ class Status(Model, frozen=True, kw_only=True):
     unserved_namespaces: Annotated[
         dict[str, str] | None, about("Namespaces where its copy cannot be made, each with the reason.")
     ] = None
+    stale_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces whose copy could not be updated.")] = None
+    pods: Annotated[str | None, about("Pods that started with its present contents, out of those that got it.")] = None
+    former_namespaces: Annotated[
+        tuple[str, ...] | None, about("Namespaces that may no longer use it, where running pods still have it.")
+    ] = None
+    revision: Annotated[str | None, about("Changes with what it gives a pod, but for a bundle's sources.")] = None
+    first_revision: Annotated[str | None, about("The revision of the pods whose record names none.")] = None
+    secret_digest: Annotated[str | None, about("Changes with the values that it uses of its Secret.")] = None
+    contents_unknown: Annotated[bool | None, about("Whether it gives files that the webhook cannot read.")] = None
 
     @property
     def ready(self) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == "Ready"), None)
+        return self.condition("Ready")
+
+    @property
+    def for_admission(self) -> Self:
+        """Without what it says of running pods."""
+        return structs.replace(self, conditions=self.conditions[:1], pods=None, former_namespaces=None)
+
+    def condition(self, name: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == name), None)
 
 
 class BundleStatus(Status, frozen=True, kw_only=True):
@@ -86,7 +119,9 @@ class BundleStatus(Status, frozen=True, kw_only=True):
 
     certificates: Annotated[int | None, about("How many the bundle holds, public roots included.")] = None
     digest: Annotated[str | None, about("SHA-256 of the bundle's file.")] = None
-    stale_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces whose copy could not be updated.")] = None
+    files: Annotated[
+        dict[str, tuple[str, ...]] | None, about("The keys of its copy, for each revision that pods may have.")
+    ] = None
     changed_at: Annotated[Timestamp | None, about("When the digest last changed, after the first build.")] = None
     earliest_expiry: Annotated[Timestamp | None, about("Of the certificates now in its sources.")] = None
     warnings: Annotated[tuple[str, ...] | None, about("Expired, non-CA and leaving certificates.")] = None

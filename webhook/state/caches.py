@@ -99,7 +99,11 @@ class ResourceCache(Watch[Stored]):
         key = Key(self._kind, metadata.namespace, metadata.name)
         old = state.catalog.get(key)
         if old and self._unchanged(item):
-            if (status := parse_status(self._kind, item.status)) != old.status:
+            status = parse_status(self._kind, item.status)
+            if status.for_admission == old.status.for_admission:
+                # In place, so that all that was derived from it stays while its pods come and go.
+                object.__setattr__(old, "status", status)
+            else:
                 state.catalog.put(replace(old, status=status))
             return
         if not state.catalog.budget.has_room(key.namespace, item.memory - (old.memory if old else 0)):

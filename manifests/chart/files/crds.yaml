@@ -34,6 +34,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
@@ -471,6 +474,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               certificates:
                 type: integer
                 format: int64
@@ -478,11 +506,13 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
-              staleNamespaces:
-                type: array
-                items:
-                  type: string
-                description: Namespaces whose copy could not be updated.
+              files:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: The keys of its copy, for each revision that pods may have.
               changedAt:
                 type: string
                 format: date-time
@@ -532,6 +562,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
@@ -969,6 +1002,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               certificates:
                 type: integer
                 format: int64
@@ -976,11 +1034,13 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
-              staleNamespaces:
-                type: array
-                items:
-                  type: string
-                description: Namespaces whose copy could not be updated.
+              files:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: The keys of its copy, for each revision that pods may have.
               changedAt:
                 type: string
                 format: date-time
@@ -1030,6 +1090,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -1662,6 +1725,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               secretNamespaces:
                 type: array
                 items:
@@ -1708,6 +1796,9 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -2334,6 +2425,31 @@ spec:
                 additionalProperties:
                   type: string
                 description: Namespaces where its copy cannot be made, each with the reason.
+              staleNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces whose copy could not be updated.
+              pods:
+                type: string
+                description: Pods that started with its present contents, out of those that got it.
+              formerNamespaces:
+                type: array
+                items:
+                  type: string
+                description: Namespaces that may no longer use it, where running pods still have it.
+              revision:
+                type: string
+                description: Changes with what it gives a pod, but for a bundle's sources.
+              firstRevision:
+                type: string
+                description: The revision of the pods whose record names none.
+              secretDigest:
+                type: string
+                description: Changes with the values that it uses of its Secret.
+              contentsUnknown:
+                type: boolean
+                description: Whether it gives files that the webhook cannot read.
               secretNamespaces:
                 type: array
                 items:

@@ -19,6 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Only their metadata is asked for: which pods still mount a copy, and which are out of date.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -40,7 +44,7 @@ rules:
   # A changed annotation makes kubelet refresh a pod's volumes at once.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, patch]
+    verbs: [patch]
   {{- end }}
   {{- if include "identity-webhook.hasIssuer" . }}
   {{- if not .Values.admissionPolicy.enabled }}

@@ -21,6 +21,7 @@ EVERYWHERE = {
     **dict.fromkeys(["namespaces", "serviceaccounts", *OUR_KINDS], READ),
     **{f"{kind}/status": "patch" for kind in OUR_KINDS},
     "configmaps": f"{READ} create update delete",
+    "pods": "list watch",
     "events": "create",
     "replicasets": "get",
     "jobs": "get",

@@ -43,13 +43,13 @@ class TestFastRotation:
     @classmethod
     def enabled(cls, cluster: ControlPlane, webhook: Api) -> Iterator[None]:
         install(cluster, "--set=fastRotation.enabled=true")
-        eventually(lambda: "pods" in permissions(webhook, TENANT))
+        eventually(lambda: "patch" in permissions(webhook, TENANT)["pods"])
         yield
         install(cluster)
-        eventually(lambda: "pods" not in permissions(webhook, TENANT))
+        eventually(lambda: "patch" not in permissions(webhook, TENANT)["pods"])
 
-    def test_it_adds_only_list_and_patch(self, webhook: Api) -> None:
-        assert permissions(webhook, TENANT) == verbs(EVERYWHERE | CA_BUNDLE | {"pods": "list patch"})
+    def test_it_adds_only_patch(self, webhook: Api) -> None:
+        assert permissions(webhook, TENANT) == verbs(EVERYWHERE | CA_BUNDLE | {"pods": "list watch patch"})
         assert permissions(webhook, TENANT) == documented(TENANT, "selfManaged", "fastRotation")
 
     @pytest.mark.parametrize("annotations", [{}, {"team": "shop"}])

@@ -12,7 +12,7 @@ from webhook.controllers.sync.status import Statuses, StatusUpdate
 from webhook.controllers.sync.write import DesiredObject, Overdue
 from webhook.kube.errors import ApiError
 from webhook.resources.generated import Parent
-from webhook.resources.kinds import Key
+from webhook.resources.kinds import Key, Resource
 from webhook.resources.status import NotReady, Reason
 from webhook.resources.text import quote, some
 from webhook.state.state import ObjectRef
@@ -43,6 +43,7 @@ class Desired:
     report: Callable[[Written], StatusUpdate] | None = None
     again_in: float | None = None  # seconds until time alone changes it
     outdated: Collection[Key] = ()  # others that depend on it
+    changing: Resource | None = None  # its contents are about to
 
 
 class Controller(Protocol):
@@ -72,6 +73,9 @@ class Sync:
             self.look_at(desired.outdated)
             if desired.again_in is not None:
                 self.queue.add_after(key, desired.again_in)
+            if desired.changing:
+                with suppress(ApiError):  # the copies matter more
+                    await self._statuses.announce_change(desired.changing)
             written = await self._write(key, desired)
             if desired.report:
                 await self._statuses.write(desired.report(written))

@@ -65,6 +65,10 @@ class WorkQueue(Generic[K]):
         now = time.monotonic()
         return now - min([*self._waiting.values(), *self._unfinished.values()], default=now)
 
+    def is_pending(self, key: K) -> bool:
+        """Whether it is waiting, being worked on or to be tried again."""
+        return key in self._waiting or key in self._unfinished
+
     def is_failing(self, key: K) -> bool:
         return self._failures.get(key, 0) >= _LASTING_FAILURES
 

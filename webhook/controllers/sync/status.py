@@ -1,19 +1,30 @@
-"""Writes a resource's status with its Ready condition, if anything in it has changed."""
+"""Writes a resource's status, all of it at once, if anything in it has changed."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec import structs
 
 from webhook.kube.apis import Api
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
-from webhook.resources.kinds import Key, Resource
+from webhook.resources.kinds import BrokenSpec, Key, Resource
+from webhook.resources.revision import UNKNOWN, revision_of
 from webhook.resources.schema import without_nulls
-from webhook.resources.status import Condition, NotReady, Reason, Status, timestamp
+from webhook.resources.status import ROLLED_OUT, Condition, NotReady, Reason, RolloutReason, Status, timestamp
 
 log = logging.getLogger(__name__)
+
+# From a resource with the status that is about to be written, and the last one, to the status to write.
+Addition = Callable[[Resource, Status], Awaitable[Status]]
+
+_UPDATING = Condition(type=ROLLED_OUT, status="False", reason=RolloutReason.UPDATING, message="Its contents changed.")
 
 
 class StatusUpdate(NamedTuple):
@@ -25,53 +36,119 @@ class StatusUpdate(NamedTuple):
 class Statuses:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._written: dict[Key, tuple[str, Status]] = {}  # the cache may not show our last write yet
+        self._reported: dict[Key, Resource] = {}  # the cache may not show our last write yet
+        self._locks = WeakValueDictionary[Key, asyncio.Lock]()
+        self.additions: list[Addition] = []  # in order
+        self.on_reported: list[Callable[[Key], None]] = []  # whether or not anything had to be written
+
+    def reported(self, key: Key) -> Resource | None:
+        """The version that its controller last finished with, and the status that we gave it."""
+        return self._reported.get(key)
 
     def last(self, resource: Resource) -> Status:
-        uid, status = self._written.get(resource.key, (None, resource.status))
-        return status if uid == resource.uid else resource.status
+        reported = self._reported.get(resource.key)
+        return reported.status if reported and reported.uid == resource.uid else resource.status
+
+    def latest(self, resource: Resource) -> Resource:
+        """With the last status, and in that the revision of its present spec."""
+        last = self.last(resource)
+        return replace(resource, status=_with_revisions(resource, last, last))
 
     def forget(self, key: Key) -> None:
-        self._written.pop(key, None)
+        self._reported.pop(key, None)
 
     async def write(self, report: StatusUpdate) -> None:
-        resource, last = report.resource, self.last(report.resource)
-        ready = _ready(report, last)
-        status = msgspec.structs.replace(report.status, type=resource.spec.type, conditions=(ready,))
-        if status == last:
-            return
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": resource.uid},
-            {"op": "add", "path": "/status", "value": without_nulls(msgspec.json.decode(msgspec.json.encode(status)))},
-        ]
-        kind, namespace, name = resource.key
-        try:
-            await self._client.patch(Api.of(kind).path(namespace, name) + "/status", patch)
-        except ApiError as error:
-            if error.status == 404:
-                return  # deleted meanwhile
-            raise
-        self._written[resource.key] = resource.uid, status
+        resource = report.resource
+        async with self._locks.setdefault(resource.key, asyncio.Lock()):
+            last = self.last(resource)
+            ready = _since_when(_ready(report), last)
+            status = structs.replace(report.status, type=resource.spec.type, conditions=(ready,))
+            await self._complete(resource, _with_revisions(resource, status, last), last)
         if ready.reason != (last.ready and last.ready.reason):
-            fields = {
-                "object": str(resource.origin),
-                "namespace": namespace,
-                "reason": ready.reason,
-                "detail": ready.message,
-            }
-            log.log(logging.INFO if ready.status == "True" else logging.WARNING, "status changed", extra=fields)
+            _log(resource, ready)
+
+    async def write_again(self, key: Key) -> None:
+        """For when only the additions may have changed."""
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if resource := self._reported.get(key):
+                await self._complete(resource, resource.status, resource.status)
+
+    async def announce_change(self, resource: Resource) -> None:
+        """Writing thousands of copies takes a while, during which RolledOut must not stay true."""
+        async with self._locks.setdefault(resource.key, asyncio.Lock()):
+            last = self.last(resource)
+            if (condition := last.condition(ROLLED_OUT)) and condition.status == "True":
+                reported = self._reported.get(resource.key)
+                previous = reported if reported and reported.uid == resource.uid else resource
+                await self._store(previous, with_condition(last, _UPDATING, last), last)
+
+    async def _complete(self, resource: Resource, status: Status, last: Status) -> None:
+        for add in self.additions:
+            status = await add(replace(resource, status=status), last)
+        await self._store(resource, status, last)
+        for listener in self.on_reported:
+            listener(resource.key)
+
+    async def _store(self, resource: Resource, status: Status, last: Status) -> None:
+        if status != last:
+            value = without_nulls(msgspec.json.decode(msgspec.json.encode(status)))
+            patch = [
+                {"op": "test", "path": "/metadata/uid", "value": resource.uid},
+                {"op": "add", "path": "/status", "value": value},
+            ]
+            kind, namespace, name = resource.key
+            try:
+                await self._client.patch(Api.of(kind).path(namespace, name) + "/status", patch)
+            except ApiError as error:
+                if error.status == 404:
+                    return  # deleted meanwhile
+                raise
+        self._reported[resource.key] = replace(resource, status=status)
 
 
-def _ready(report: StatusUpdate, last: Status) -> Condition:
+def with_condition(status: Status, condition: Condition, last: Status) -> Status:
+    """It takes the place of any of its type, and speaks of the same generation as Ready, which stays first."""
+    generation = status.ready.observed_generation if status.ready else 0
+    new = _since_when(structs.replace(condition, observed_generation=generation), last)
+    return structs.replace(status, conditions=tuple({each.type: each for each in (*status.conditions, new)}.values()))
+
+
+def _since_when(condition: Condition, last: Status) -> Condition:
+    before = last.condition(condition.type)
+    since = before.last_transition_time if before and before.status == condition.status else None
+    return structs.replace(condition, last_transition_time=since or timestamp(datetime.now(UTC)))
+
+
+def _ready(report: StatusUpdate) -> Condition:
     verdict = report.verdict
     reason, message = (verdict.reason, str(verdict)) if isinstance(verdict, NotReady) else verdict
-    value: Literal["True", "False"] = "False" if isinstance(verdict, NotReady) else "True"
-    since = last.ready.last_transition_time if last.ready and last.ready.status == value else None
     return Condition(
         type="Ready",
-        status=value,
+        status="False" if isinstance(verdict, NotReady) else "True",
         reason=reason,
         message=message,
         observed_generation=report.resource.generation,
-        last_transition_time=since or timestamp(datetime.now(UTC)),
     )
+
+
+def _with_revisions(resource: Resource, status: Status, last: Status) -> Status:
+    if isinstance(resource.spec, BrokenSpec):
+        return status
+    revision, first = revision_of(resource.spec, status.secret_digest), last.first_revision
+    if first is None:
+        # After an edit that no controller saw, nobody knows what the pods from before it have.
+        is_as_found = resource.generation == (last.ready.observed_generation if last.ready else 1)
+        first = revision if is_as_found else UNKNOWN
+    elif status.secret_digest and not last.secret_digest and first == revision_of(resource.spec, None):
+        first = revision  # reading its Secret for the first time is no change
+    return structs.replace(status, revision=revision, first_revision=first)
+
+
+def _log(resource: Resource, ready: Condition) -> None:
+    fields = {
+        "object": str(resource.origin),
+        "namespace": resource.key.namespace,
+        "reason": ready.reason,
+        "detail": ready.message,
+    }
+    log.log(logging.INFO if ready.status == "True" else logging.WARNING, "status changed", extra=fields)

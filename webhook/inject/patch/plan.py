@@ -7,7 +7,7 @@ from typing import NamedTuple
 from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Mount, SecretKey, Template, Text, Variable
 from webhook.inject.patch.nesting import Placed, check_ours
-from webhook.inject.patch.record import mark
+from webhook.inject.patch.record import mark, version_of
 from webhook.inject.paths import MOVED_ROOT, canonical_form
 from webhook.inject.pod import EnvVar, SecretKeyRef, ValueFrom, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
@@ -18,7 +18,6 @@ from webhook.resources.core import Json
 from webhook.resources.text import quote
 
 _ENTRY_BYTES = 64
-_STALE = "stale"  # in the record in place of a digest. It equals none, so `audit` finds the pod
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -134,7 +133,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         ),
         appended=tuple(planned.entry for planned in ordered if planned.policy == "Append"),
         annotations={key: value for each in injections for key, value in each.annotations.items()},
-        got={str(each.origin): _STALE if each.is_stale else each.digest or "" for each in injections},
+        got={str(each.origin): version_of(each) for each in injections},
         types=frozenset(each.type for each in injections),
         size=sum(_ENTRY_BYTES + len(each.entry.name) + len(each.entry.value or "") for each in ordered)
         + sum(_ENTRY_BYTES + len(mount.path) for each in injections for mount in (*each.mounts, *each.system_store)),

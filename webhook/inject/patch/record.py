@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from webhook.inject.injection import Injection
 from webhook.inject.paths import native
 from webhook.inject.pod import EnvVar, VolumeMount
 from webhook.inject.purpose import could_be_for_a_purpose
@@ -28,7 +29,7 @@ _Texts = Annotated[list[str], Meta(max_length=32)]
 class Record(Struct, omit_defaults=True, gc=False):
     """A mark is a short hash of one entry, so an entry that anyone has changed no longer counts as ours."""
 
-    got: dict[str, str]  # each object, with its digest if it has one
+    got: dict[str, str]  # each object, with its version
     containers: dict[str, str] = {}  # the marks of our variables and mounts in each
     pod: str = ""  # the marks of our volumes and annotations
     appended: Annotated[dict[str, _Texts], Meta(max_length=4)] = {}  # what we added to variables of these names
@@ -58,6 +59,20 @@ def read_record(annotations: Mapping[str, str]) -> Record | None:
         return _decode(text) if text else None
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+STALE = "stale"  # in place of a digest, where the namespace's copy was behind
+
+
+def version_of(injection: Injection) -> str:
+    """A digest, a revision after a plus sign, both or neither."""
+    digest = STALE if injection.is_stale else injection.digest or ""
+    return f"{digest}+{injection.revision}" if injection.revision else digest
+
+
+def split_version(version: str) -> tuple[str, str]:
+    digest, _, revision = version.partition("+")
+    return digest, revision
 
 
 def mark(entry: Any) -> str:

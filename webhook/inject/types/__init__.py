@@ -57,6 +57,7 @@ def describe(resource: Resource, traits: Traits, account: str = "") -> Injection
         origin=resource.origin,
         type=spec.type,
         digest=resource.status.digest if isinstance(resource.status, BundleStatus) else None,
+        revision=resource.recorded_revision,
         on_conflict=spec.on_conflict,
         remove_env=frozenset(spec.remove_env) - skipped,
         is_movable=spec.mount_path is None,

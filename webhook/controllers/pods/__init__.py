@@ -1,0 +1,1 @@
+"""What the leader knows of running pods, and what follows from that for each resource."""
