@@ -2,9 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 IMAGE ?= identity-webhook:dev
 BUILDER ?= docker
+# The tests mostly wait for a server, so two processes for each core keep a small machine busy. 0 runs them in turn.
+JOBS ?= 4
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# tests/conftest.py makes the groups, and puts them in order.
+PARALLEL := --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test test-versions test-tools e2e lint format bench manifests certs image lock clean
@@ -25,7 +29,7 @@ demo: $(READY) ## Inject a pod through a real API server, then show mutual TLS
 	@$(BIN)/python -m tests.demo
 
 test: $(READY) ## Unit and integration tests; pass pytest's arguments in ARGS
-	$(BIN)/python -m pytest $(TESTS) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(TESTS) $(ARGS)
 
 # Python's version decides how deep a decoder goes and how strict TLS is, and asyncio changes with it.
 BY_PYTHON := $(addprefix tests/unit/,controllers kube pki resources server state inject/patch/test_later_passes.py) \
@@ -42,7 +46,7 @@ test-versions: $(READY) ## The tests that depend on a version, with the image's 
 		$(MAKE) test PYTHON="$$python" VENV=.venv-3.13 TESTS="$(BY_PYTHON) $(BY_KUBERNETES)"
 
 test-tools: $(READY) ## Against real TLS clients and servers, promtool and pip; needs curl, git, openssl and promtool
-	$(BIN)/python -m pytest tests/runtimes tests/alerts tests/packaging $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) tests/runtimes tests/alerts tests/packaging $(ARGS)
 
 e2e: $(READY) ## The real image and chart on a real node; needs root and cgroup v1
 	$(BIN)/python -m tests.harness.node -- $(BIN)/python -m pytest tests/e2e $(ARGS)

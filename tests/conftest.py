@@ -7,3 +7,21 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """For pytest-xdist. A package, or else a file, shares its servers, so one process runs all of it.
+
+    Packages take longest and go first. Unit tests go last, where they fill the gaps.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group_of(item).nodeid))
+    items.sort(key=lambda item: (item.nodeid.startswith("tests/unit/"), isinstance(_group_of(item), pytest.Module)))
+
+
+def _group_of(item):
+    file = item.getparent(pytest.Module)
+    return file.parent if isinstance(file.parent, pytest.Package) else file

@@ -65,6 +65,7 @@ class ControlPlane:
         available = [gate for gate, apis in GATED_APIS.items() if self.version >= min(apis)]
         self.feature_gates = {gate: (feature_gates or {}).get(gate, True) for gate in available}
         self._audit, self._real_services = audit, real_services
+        self._audit_events: list[Object] = []
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._cleanup = ExitStack()
 
@@ -110,8 +111,10 @@ class ControlPlane:
     def audit_events(self) -> list[Object]:
         """Every request so far, oldest first. A watch shows when it starts and again when it ends."""
         assert self._audit, "This ControlPlane was made without audit=True."
-        *lines, _unfinished = (self.directory / "audit.log").read_text().split("\n")
-        return [json.loads(line) for line in lines]
+        *lines, _unfinished = (self.directory / "audit.log").read_bytes().split(b"\n")
+        # Tests ask again and again while they wait, and the log grows to many megabytes.
+        self._audit_events += map(json.loads, lines[len(self._audit_events) :])
+        return list(self._audit_events)
 
     def start(self, name: str, *args: object) -> Process:
         """Start a Kubernetes program that ends with the control plane."""
@@ -183,7 +186,8 @@ class ControlPlane:
             return []
         policy = self.directory / "audit-policy.json"
         policy.write_text(json.dumps(AUDIT_POLICY))
-        return [f"--audit-policy-file={policy}", f"--audit-log-path={self.directory}/audit.log"]
+        log = [f"--audit-log-path={self.directory}/audit.log", "--audit-log-maxsize=10000"]  # in MB: never rotated
+        return [f"--audit-policy-file={policy}", *log]
 
     def _start_etcd(self) -> None:
         data, peer_url = self.directory / "etcd", f"http://127.0.0.1:{free_port()}"

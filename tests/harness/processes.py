@@ -3,7 +3,9 @@
 import random
 import socket
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -12,20 +14,41 @@ from tests.harness.waiting import eventually
 T = TypeVar("T")
 
 # Below the range that the kernel gives to outgoing connections, so a port stays free while its server restarts.
-# Shuffled by the system, so that two test runs differ even if both seed `random`.
-_unused_ports = iter(random.SystemRandom().sample(range(15000, 30000), 15000))
+_PORTS = range(15000, 30000)
+_BLOCK_SIZE = 50
 
 
 def free_port() -> int:
-    """A loopback port that is free now, and that this process has not been given before."""
-    for port in _unused_ports:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
+    """A loopback port that is free now, and that no running test process, this one included, has been given."""
+    with _port_lock:
+        return next(_unused_ports)
+
+
+def _claim_ports() -> Iterator[int]:
+    """A process claims a block of ports by holding the first one until it ends."""
+    blocks = _PORTS[::_BLOCK_SIZE]
+    with ExitStack() as claims:
+        for first in random.SystemRandom().sample(blocks, len(blocks)):
+            if claim := _bind(first):
+                claims.enter_context(claim)
+                for port in range(first + 1, first + _BLOCK_SIZE):
+                    if probe := _bind(port):
+                        probe.close()
+                        yield port
     raise RuntimeError("No free port is left.")
+
+
+def _bind(port: int) -> socket.socket | None:
+    bound = socket.socket()
+    try:
+        bound.bind(("127.0.0.1", port))
+    except OSError:
+        bound.close()
+        return None
+    return bound
+
+
+_unused_ports, _port_lock = _claim_ports(), threading.Lock()
 
 
 def run(
