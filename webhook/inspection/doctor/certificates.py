@@ -20,7 +20,7 @@ from webhook.resources.identity import IdentitySpec
 from webhook.resources.text import InputError, quote
 
 NOTICE = timedelta(days=14)
-_OPENING_SECONDS = 10
+_STARTING_SECONDS, _OPENING_SECONDS = 60, 10
 
 
 def expiry_problem(certificate: Certificate, now: datetime, is_renewed: bool) -> str | None:
@@ -66,13 +66,24 @@ class ContentsCheck:
             yield Finding("certificates", subject, f"In {what}, {error}", "Store the right files in that Secret.")
 
     def _open(self, spec: IdentitySpec, values: Mapping[str, bytes], namespace: str) -> Certificate | None:
-        self._child = self._child or multiprocessing.get_context("spawn").Pool(1)
+        self._child = self._child or _start_child()
         try:
             return self._child.apply_async(_own_certificate, (spec, values)).get(_OPENING_SECONDS)
         except multiprocessing.TimeoutError as error:
             self.close()
             self._too_slow.add(namespace)
             raise InputError(f"the key takes more than {_OPENING_SECONDS} s to open.") from error
+
+
+def _start_child() -> Pool:
+    """Waits until it has imported this module: on a busy machine, that alone can take a key's time."""
+    child = multiprocessing.get_context("spawn").Pool(1)
+    child.apply_async(_do_nothing).wait(_STARTING_SECONDS)
+    return child
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def check_ca_expiry(subject: str, moment: datetime) -> Iterator[Finding]:
