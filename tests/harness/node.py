@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness import cgroups
+from tests.harness import cgroups, distributions
 from tests.harness.cluster import CNI_PLUGINS
 from tests.harness.images import build_images
 from tests.harness.programs import TOOLS, MissingProgram, program
@@ -83,6 +83,7 @@ def prepare(state: Path) -> None:
     try:
         for name in PROGRAMS:
             program(name)
+        distributions.centos()
         build_images(state)
     except (MissingProgram, AssertionError) as error:
         sys.exit(str(error))

@@ -11,10 +11,11 @@ from webhook.inject.injection import Injection, LeftOut
 from webhook.inject.pod import Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import describe
+from webhook.inject.types.bundle import without_cacerts
 from webhook.resources.core import Namespace
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Origin, Resource, issued_spec, purpose_of
-from webhook.resources.status import REMEDIES
+from webhook.resources.status import REMEDIES, Reason
 from webhook.resources.text import quote
 
 
@@ -93,6 +94,8 @@ class ResourceCandidate(Candidate):
         if problem := _known_failure(resource, context):
             raise Refusal(Cause.NOT_READY, f"{resource} is not ready: {problem}")
         injection = describe(resource, context.traits, context.account if issued_spec(resource) else "")
+        if injection.system_store and _is_frozen(resource, namespace):
+            injection = replace(injection, system_store=without_cacerts(injection.system_store))
         if not injection.uses_host_path:
             return replace(injection, is_stale=True) if resource.is_stale_in(namespace.name) else injection
         if context.traits.windows:
@@ -122,6 +125,11 @@ def candidate_for(resource: Resource, named: bool) -> Candidate:
         containers=None if spec.containers is None else frozenset(spec.containers),
         skip_containers=frozenset(spec.skip_containers),
     )
+
+
+def _is_frozen(bundle: Resource, namespace: Namespace) -> bool:
+    ready = bundle.status.ready
+    return bundle.is_stale_in(namespace.name) or (ready is not None and ready.reason == Reason.TOO_LARGE)
 
 
 def _known_failure(resource: Resource, context: PodContext) -> str | None:

@@ -1,6 +1,6 @@
 """Where Linux distributions keep their trust store. A webhook cannot see the image, so we mount at every such place.
 
-The runtime follows the image's links, and makes a file that is missing, so each path is safe in every layout.
+The runtime follows the image's links, and makes a file that is missing, so each path is safe in all these layouts.
 tests/e2e/test_system_store.py holds that against a real kubelet, containerd and runc.
 """
 
@@ -16,7 +16,7 @@ PEM_FILES = (
     # OpenSSL's default file. It is a link to one of those, except in:
     "/usr/lib/ssl/cert.pem",  # Debian 11 and Ubuntu 22.04, which lack it
     "/etc/ssl/cert.pem",  # old Alpine, where it is a file
-    "/etc/pki/tls/cert.pem",  # new Fedora, which lacks it
+    # Not /etc/pki/tls/cert.pem, which new Fedora lacks: some programs take that directory for a sign of RHEL.
     # For p11-kit, and so GnuTLS and NSS. Not its twins under /etc, by which scripts tell the distribution.
     "/usr/share/pki/ca-trust-source/anchors/identity-webhook.pem",  # RHEL, Fedora
     "/usr/share/pki/trust/anchors/identity-webhook.pem",  # SUSE
@@ -31,6 +31,7 @@ JAVA_FILES = (
 _PEM_LINKS = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl1.1/cert.pem",
+    "/etc/pki/tls/cert.pem",
     *(
         f"{directory}/{name}"
         for name in ("ca-certificates.crt", "ca-bundle.crt")

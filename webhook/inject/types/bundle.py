@@ -1,5 +1,7 @@
 """CA bundles."""
 
+from collections.abc import Mapping, Sequence
+
 from webhook.inject.injection import DEFAULT_MODE, File, Mount, Needs, SharedFields, Variable, Volume, secret_source
 from webhook.inject.system_store import JAVA_FILES, PEM_FILES
 from webhook.resources import names
@@ -59,13 +61,21 @@ def _source(bundle: BundleSpec, shared: SharedFields) -> Json:
 
 
 def _system_store(bundle: BundleSpec, name: str, whole: Volume) -> list[Mount]:
-    keys = dict.fromkeys(PEM_FILES, bundle.file_name) | dict.fromkeys(
-        JAVA_FILES if bundle.java else (), TRUSTSTORE_FILE
-    )
-    source = whole.source
-    if "configMap" in source:
+    keys = dict.fromkeys(PEM_FILES, bundle.file_name)
+    if bundle.java:
+        keys |= dict.fromkeys(JAVA_FILES, TRUSTSTORE_FILE)
+    return _single_files(Volume(names.generated_name(whole.name, f"{name}-system"), whole.source), keys)
+
+
+def without_cacerts(store: Sequence[Mount]) -> list[Mount]:
+    """For a copy that is not being updated. If `java` is new, the pod would wait for its truststore for ever."""
+    keys = {mount.path: mount.sub_path for mount in store if mount.sub_path and mount.path not in JAVA_FILES}
+    return _single_files(store[0].volume, keys) if store else []
+
+
+def _single_files(volume: Volume, keys_by_path: Mapping[str, str]) -> list[Mount]:
+    if config_map := volume.source.get("configMap"):
         # kubelet waits for a key that is listed. For one that is not, it makes a directory, and the pod never starts.
-        items = [{"key": key, "path": key} for key in dict.fromkeys(keys.values())]
-        source = {"configMap": source["configMap"] | {"items": items}}
-    volume = Volume(names.generated_name(whole.name, f"{name}-system"), source)
-    return [Mount(volume, path, sub_path=key) for path, key in keys.items()]
+        items = [{"key": key, "path": key} for key in dict.fromkeys(keys_by_path.values())]
+        volume = Volume(volume.name, {"configMap": config_map | {"items": items}})
+    return [Mount(volume, path, sub_path=key) for path, key in keys_by_path.items()]
