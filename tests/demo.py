@@ -46,7 +46,7 @@ def configure(cluster):
     cluster.api.create(objects.secret("corp-ca", HOME, {"ca.crt": Authority("Corp Root CA").pem}))
     sources = [{"secret": {"name": "corp-ca", "key": "ca.crt"}}]
     resources = [
-        objects.resource("ClusterCABundle", "corp", podSelector={}, usage="Trust", sources=sources),
+        objects.resource("ClusterCABundle", "corp", podSelector={}, usage="Trust", system=True, sources=sources),
         objects.resource("Identity", "client", "shop", podSelector={}, certificate={"secret": {"name": "client-tls"}}),
     ]
     step("Applying a CA bundle and an identity")

@@ -124,5 +124,5 @@ def _manifest(name: str, certificates: frozenset[Certificate]) -> dict[str, Any]
         "apiVersion": names.API_VERSION,
         "kind": CLUSTER_CA_BUNDLE.name,
         "metadata": {"name": name},
-        "spec": {"usage": "Trust", "namespaceSelector": {}, "podSelector": {}, "sources": sources},
+        "spec": {"usage": "Trust", "system": True, "namespaceSelector": {}, "podSelector": {}, "sources": sources},
     }

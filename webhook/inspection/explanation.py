@@ -46,7 +46,7 @@ def _entries(pod: Json) -> Counter[tuple[str, str, str]]:
     for container in [*(spec.get("initContainers") or ()), *spec["containers"]]:
         place = f"container {container['name']}"
         entries += [(place, "env", _variable(variable)) for variable in container.get("env") or ()]
-        entries += [(place, "mount", f"{m['mountPath']} from {m['name']}") for m in container.get("volumeMounts") or ()]
+        entries += [(place, "mount", _mount(mount)) for mount in container.get("volumeMounts") or ()]
     entries += [("pod", "volume", _volume(volume)) for volume in spec.get("volumes") or ()]
     annotations = (pod.get("metadata") or {}).get("annotations") or {}
     entries += [("pod", "annotation", f"{key}: {value}") for key, value in annotations.items() if key != names.INJECTED]
@@ -57,6 +57,11 @@ def _variable(variable: Json) -> str:
     if variable.get("valueFrom"):
         return f"{variable['name']} from {_brief(variable['valueFrom'])}"
     return f"{variable['name']}={variable.get('value') or ''}"
+
+
+def _mount(mount: Json) -> str:
+    part = f"/{mount['subPath']}" if mount.get("subPath") else ""
+    return f"{mount['mountPath']} from {mount['name']}{part}"
 
 
 def _volume(volume: Json) -> str:

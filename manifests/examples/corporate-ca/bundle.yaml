@@ -12,5 +12,6 @@ spec:
   sources:
     - configMap: {name: corporate-ca, key: ca.crt}
   overlap: 168h   # a CA that leaves the ConfigMap is trusted for one more week
+  system: true    # it also stands in for each image's own trust store, which many programs read
   java: true      # a JVM reads no PEM file, so it gets a truststore
   required: true  # a team that brings its own CABundle keeps this CA too

@@ -10,4 +10,5 @@ spec:
   podSelector: {}
   sources:
     - configMap: {name: identity-webhook-issuer, key: ca.crt}
+  system: true
   java: true

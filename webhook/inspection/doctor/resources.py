@@ -83,9 +83,13 @@ def _check_mount_path(resource: Resource) -> Iterator[Finding]:
     if isinstance(resource.spec, BrokenSpec) or not resource.spec.mount_path:
         return
     try:
-        plan_for((describe(resource, Traits()),), frozenset(), False)
+        plan = plan_for((describe(resource, Traits()),), frozenset(), False)
     except Refusal as refusal:
         yield Finding("mount-path", _subject(resource), str(refusal), "Correct its mountPath.")
+        return
+    if plan.system_store and plan.mounts_in_store:
+        problem = "Its mountPath is in the system store, so system: true cannot mount its files there."
+        yield Finding("mount-path", _subject(resource), problem, "Remove its mountPath.")
 
 
 async def _check_references(view: ClusterView, resource: Resource, contents: ContentsCheck) -> Results:

@@ -80,6 +80,12 @@ def test_a_mount_path_that_no_container_could_start_with(cluster):
     assert "is a file in common images" in diagnose(cluster)["mount-path"]
 
 
+def test_a_mount_path_in_the_way_of_the_bundles_own_system_store(cluster):
+    spec = {"usage": "Trust", "sources": [{"inline": CA.pem}], "mountPath": "/etc/ssl/certs", "system": True}
+    cluster.apply(resource("CABundle", "corp", cluster.namespace(), **spec))
+    assert "is in the system store" in diagnose(cluster)["mount-path"]
+
+
 def test_a_signer_that_does_not_answer_or_says_no(cluster):
     namespace, certificate = cluster.namespace(), {"podCertificate": {"signerName": "example.com/ours"}}
     cluster.apply(resource("Identity", "own", namespace, certificate=certificate))
