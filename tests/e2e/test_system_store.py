@@ -1,5 +1,6 @@
 """`system: true` on the real node, over each distribution's layout."""
 
+import hashlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from tests.e2e.release import PATIENCE, trust
 from tests.harness import distributions, objects
 from tests.harness.admission import Admitter
-from tests.harness.bundles import copy_name, fingerprint, fingerprints, public_fingerprints
+from tests.harness.bundles import copy_name, copy_of, fingerprint, fingerprints, public_fingerprints
 from tests.harness.certificates import Authority
 from tests.harness.distributions import DEBIAN, NAMES, REBUILT, RHEL, SUSE, image_of
 from tests.harness.tls_site import PAGE, tls_site
@@ -86,7 +87,7 @@ def outcomes(release, pod):
 
 def test_every_layout_starts_and_trusts_the_ca_and_the_public_roots_with_no_variable(release, pod_of, url):
     namespace = release.namespace()
-    release.apply(trust("corp", namespace, CORPORATE, system=True, java=True, publicRoots=True))
+    corp = release.apply(trust("corp", namespace, CORPORATE, system=True, java=True, publicRoots=True))
 
     def script(layout):
         cacerts = READ_BY_JAVA.get(layout, "/etc/ssl/certs/java/cacerts")
@@ -95,23 +96,25 @@ def test_every_layout_starts_and_trusts_the_ca_and_the_public_roots_with_no_vari
             *(f"cmp {path} {DEBIAN} && env -i /tools/curl -sS --cacert {path} {url}" for path in READ.get(layout, ())),
             f"cmp {cacerts} /var/run/identity-webhook/trust/truststore.p12",
             *(f"test -e {path}" for path in REBUILT.get(layout, ())),  # nothing is hidden
-            f"cat {DEBIAN}",
+            f"sha256sum {DEBIAN}",
         ]
         return " && ".join(steps)
 
     found = outcomes(release, pod_of("layouts", namespace, *(container(each, script(each)) for each in NAMES)))
 
     assert {layout: output[:400] for layout, (code, output) in found.items() if code} == {}
+    merged = copy_of(release, corp, namespace)["data"]["ca.crt"]
+    assert fingerprints(merged) == {fingerprint(CORPORATE)} | public_fingerprints()
     for layout in NAMES:
         assert found[layout][1].count(PAGE) == 1 + len(READ.get(layout, ()))
-        assert fingerprints(found[layout][1]) == {fingerprint(CORPORATE)} | public_fingerprints()
+        assert hashlib.sha256(merged.encode()).hexdigest() in found[layout][1]
 
 
 def test_p11_kit_trusts_the_ca_and_only_the_annotation_lets_the_store_be_rebuilt(release, pod_of, url):
     namespace = release.namespace()
     release.apply(trust("corp", namespace, CORPORATE, system=True, publicRoots=True))
     containers = (
-        container("centos-7", "trust list --filter=ca-anchors --purpose=server-auth"),
+        container("centos-7", "trust list --filter=ca-anchors --purpose=server-auth | grep -E 'Corporate|ISRG'"),
         container("debian", f"env -i /tools/curl -sS {url}"),
         container("debian", "TMPDIR=/etc sh /usr/sbin/update-ca-certificates", "rebuild", securityContext={}),
     )

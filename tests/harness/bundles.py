@@ -74,10 +74,8 @@ def wait_for_copy(cluster, resource, namespace, *authorities):
 
 def mount(pod, config_map, root):
     """Does kubelet's part under `root`, and returns the first container's variables with their paths moved there."""
-    name = config_map["metadata"]["name"]
-    (directory,) = [
-        path for path, source in objects.mounted(pod).items() if source.get("configMap", {}).get("name") == name
-    ]
+    name = config_map["metadata"]["name"]  # of its volume too. The system store has another, which is left out
+    (directory,) = [each["mountPath"] for each in objects.find_container(pod)["volumeMounts"] if each["name"] == name]
     target = root / directory.lstrip("/")
     target.mkdir(parents=True)
     for key, text in config_map["data"].items():

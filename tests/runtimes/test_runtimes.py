@@ -44,7 +44,8 @@ CLIENTS = {
 def injected(tmp_path_factory):
     root, example = tmp_path_factory.mktemp("pod"), EXAMPLES / "corporate-ca"
     source = objects.config_map("corporate-ca", HOME, {"ca.crt": joined(CORPORATE, NAMESAKE)})
-    (root / "source.yaml").write_text(yaml.safe_dump(source))
+    without_store = objects.service_account("default", "storefront", {"identity-webhook.io/system-store": "false"})
+    (root / "source.yaml").write_text(yaml.safe_dump_all([source, without_store]))
     config = f"--config={example / 'bundle.yaml'}", f"--config={root / 'source.yaml'}"
     output = cli("inject", "--standalone", *config, "-f", example / "app.yaml", check=True).stdout
     _, config_map, pod = yaml.safe_load_all(output)
