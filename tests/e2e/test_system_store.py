@@ -116,7 +116,7 @@ def test_p11_kit_trusts_the_ca_and_only_the_annotation_lets_the_store_be_rebuilt
     containers = (
         container("centos-7", "trust list --filter=ca-anchors --purpose=server-auth | grep -E 'Corporate|ISRG'"),
         container("debian", f"env -i /tools/curl -sS {url}"),
-        container("debian", "TMPDIR=/etc sh /usr/sbin/update-ca-certificates", "rebuild", securityContext={}),
+        container("debian", "TMPDIR=/etc sh -e /usr/sbin/update-ca-certificates", "rebuild", securityContext={}),
     )
 
     on = outcomes(release, pod_of("on", namespace, *containers))

@@ -49,6 +49,7 @@ def test_a_corporate_ca_for_every_pod(cluster, tmp_path):
     copy = eventually(lambda: copy_of(cluster, applied, "storefront"))
     variables = mount(cluster.api.get("Pod", "app", "storefront"), copy, tmp_path)
 
+    assert "AWS_CA_BUNDLE" not in variables
     with tls_site(corporate, tmp_path) as url:
         assert run([sys.executable, "-c", FETCH, url], env=variables).stdout == PAGE
     loaded = ssl.create_default_context(cafile=variables["SSL_CERT_FILE"]).get_ca_certs(binary_form=True)
@@ -107,6 +108,7 @@ def test_openstack_at_first_boot(cluster, tmp_path, request):
     template = cluster.api.get("DaemonSet", "cloud-controller", "kube-system")["spec"]["template"]
     first_copy = copy_of(cluster, wanted, "kube-system")
     assert template["metadata"]["labels"][INJECT] == "disabled"
+    assert "AWS_CA_BUNDLE" not in objects.env(template)
     with tls_site(cloud, tmp_path) as url:
         go_program = [program("kubectl"), "--server", url, "--token=none", "get", "--raw=/v3"]
         assert run(go_program, env=mount(template, first_copy, tmp_path)).stdout == PAGE

@@ -14,6 +14,7 @@ from webhook.resources.parse import parse
 from webhook.state.catalog import PodIndex
 
 PATHS = ["/a", "/a/b", "/var/run/identity-webhook/trust", "/var/run/secrets/eks.amazonaws.com/serviceaccount"]
+PATHS += ["/etc/ssl/certs"]
 VARIABLES = ["A", "B", "SSL_CERT_FILE", "IDENTITY_KEY", "JAVA_TOOL_OPTIONS", "AWS_REGION", "AWS_DEFAULT_REGION"]
 CONTAINERS = ["one", "two", "three"]
 VOLUMES = ["own", "tls", "aws-iam-token", "gcp-iam-token"]
@@ -21,6 +22,7 @@ SOURCES = [{"emptyDir": {}}, {"secret": {"secretName": "tls"}}, {"hostPath": {"p
 TYPES = [
     ("ClusterCABundle", {"usage": "Trust", "hostPath": {"path": "/ca"}}),
     ("CABundle", {"usage": "Trust", "sources": [{"bundle": "base"}], "java": True}),
+    ("CABundle", {"usage": "Trust", "sources": [{"bundle": "base"}], "system": True}),
     ("CABundle", {"usage": "Mount", "secret": {"name": "tls"}}),
     ("Identity", {"certificate": {"secret": {"name": "tls"}}}),
     ("Identity", {"token": {"audience": "vault"}}),

@@ -1,5 +1,7 @@
 """What `system: true` adds to a pod, and what it leaves alone. tests/e2e/test_system_store.py starts such pods."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.harness.admission import Admitter
@@ -7,6 +9,7 @@ from tests.harness.installation import RECORD
 from tests.harness.objects import container, env, find_container, mounted, pod, resource, service_account
 from tests.harness.runtime import with_mounts
 from webhook.resources.names import generated_name
+from webhook.resources.parse import parse_status
 
 DIRECTORY = "/var/run/identity-webhook/trust"
 DEBIAN, RHEL = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
@@ -47,6 +50,24 @@ def test_its_volume_lists_the_keys_so_that_kubelet_waits_for_them():
     source = mounted(SYSTEM.inject(pod()))[DEBIAN]["configMap"]
     assert source["name"] == generated_name("CABundle", "corp")
     assert source["items"] == [{"key": key, "path": key} for key in ("ca.crt", "truststore.p12")]
+
+
+TOO_LARGE = {"type": "Ready", "status": "False", "reason": "BundleTooLarge"}
+
+
+@pytest.mark.parametrize("status", [{"staleNamespaces": ["shop"]}, {"built": True, "conditions": [TOO_LARGE]}])
+def test_no_pod_waits_for_a_truststore_that_may_never_come(status):
+    admitter = Admitter(trust(system=True, java=True))
+    (bundle,) = admitter.state.catalog
+    admitter.state.catalog.put(replace(bundle, status=parse_status(bundle.key.kind, status)))
+    injected = admitter.inject(pod())
+    assert set(store(injected).values()) == {"ca.crt"}
+    assert mounted(injected)[DEBIAN]["configMap"]["items"] == [{"key": "ca.crt", "path": "ca.crt"}]
+
+
+def test_it_makes_no_directory_that_programs_take_for_a_sign_of_another_distribution():
+    signs = "/etc/pki/tls/", "/etc/pki/ca-trust/source/", "/etc/pki/trust/"
+    assert [path for path in store(SYSTEM.inject(pod())) if path.startswith(signs)] == []
 
 
 def test_it_drops_two_variables_and_adds_one():
