@@ -430,12 +430,25 @@ spec:
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
+              delivery:
+                type: string
+                enum:
+                - ClusterTrustBundle
+                - ConfigMap
+                description: 'ConfigMap (default): a copy in each namespace. ClusterTrustBundle: none, and anyone can read
+                  it.'
             required:
             - usage
             x-kubernetes-validations:
             - rule: '!(has(self.namespaceSelector))'
               message: is only for the cluster kinds
               fieldPath: .namespaceSelector
+            - rule: '!((has(self.delivery) && self.delivery in ["ClusterTrustBundle"]))'
+              message: can be ClusterTrustBundle only in a ClusterCABundle
+              fieldPath: .delivery
+            - rule: (!(has(self.delivery)) || has(self.sources))
+              message: needs sources
+              fieldPath: .delivery
             - rule: '(has(self.sources) ? 1 : 0) + (has(self.hostPath) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1'
               message: needs exactly one of sources, hostPath and secret
             - rule: '!(has(self.hostPath))'
@@ -958,12 +971,26 @@ spec:
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
+              delivery:
+                type: string
+                enum:
+                - ClusterTrustBundle
+                - ConfigMap
+                description: 'ConfigMap (default): a copy in each namespace. ClusterTrustBundle: none, and anyone can read
+                  it.'
             required:
             - usage
             x-kubernetes-validations:
             - rule: has(self.namespaceSelector)
               message: is required; {} is every opted-in namespace
               fieldPath: .namespaceSelector
+            - rule: (!(has(self.delivery)) || has(self.sources))
+              message: needs sources
+              fieldPath: .delivery
+            - rule: '!(((has(self.delivery) && self.delivery in ["ClusterTrustBundle"]) && (has(self.java) && self.java in
+                [true])))'
+              message: must be ConfigMap with java, since a ClusterTrustBundle holds only PEM
+              fieldPath: .delivery
             - rule: '(has(self.sources) ? 1 : 0) + (has(self.hostPath) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1'
               message: needs exactly one of sources, hostPath and secret
             - rule: '!(has(self.secret))'
@@ -2959,6 +2986,10 @@ spec:
         apiVersions: [v1]
         resources: [mutatingwebhookconfigurations]
         operations: [UPDATE]
+      - apiGroups: [certificates.k8s.io]
+        apiVersions: ["*"]
+        resources: [clustertrustbundles]
+        operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: only-the-webhook
       expression: request.userInfo.username == 'system:serviceaccount:identity-webhook:identity-webhook'
@@ -2971,9 +3002,9 @@ spec:
     - name: old
       expression: dyn(oldObject)
     - name: atHome
-      expression: request.namespace == 'identity-webhook'
+      expression: request.?namespace.orValue('') == 'identity-webhook'
     - name: mustBeOurs
-      expression: variables.resource in ['configmaps', 'secrets'] && !variables.atHome
+      expression: variables.resource in ['configmaps', 'secrets', 'clustertrustbundles'] && !variables.atHome
     - name: controllers
       expression: variables.new.metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
     # Told by its owner, since the copy for an identity named issued-x has the same prefix.
@@ -3017,6 +3048,12 @@ spec:
         !variables.mustBeOurs || variables.resource != 'configmaps'
         || [variables.new, variables.old].all(version, version == null
           || version.metadata.name.startsWith('identity-webhook-'))
+    # The verb attest guards neither a deletion nor a ClusterTrustBundle without a signer.
+    - message: identity-webhook may write only ClusterTrustBundles of the signers bundles.identity-webhook.io/*
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'clustertrustbundles' || [variables.new, variables.old].all(version, version == null
+          || version.spec.?signerName.orValue('').startsWith('bundles.identity-webhook.io/'))
     # Kubernetes turns other types into credentials: ServiceAccount tokens and bootstrap tokens.
     - message: identity-webhook may create only Secrets of type Opaque
       reason: Forbidden

@@ -99,6 +99,10 @@ INVALID = [
     case("CABundle", "spec.sources[0].bundle", SOURCES, sources=[{"bundle": "other-namespace/base"}]),
     case("CABundle", "spec.overlap", SOURCES, overlap="1d"),
     case("CABundle", "spec.exclude[0]", SOURCES, exclude=["a" * 40]),
+    case("CABundle", "spec.delivery", SOURCES, delivery="ClusterTrustBundle"),
+    case("ClusterCABundle", "spec.delivery", HOST, delivery="ClusterTrustBundle"),
+    case("ClusterCABundle", "spec.delivery", SOURCES, delivery="ClusterTrustBundle", java=True),
+    case("ClusterCABundle", "spec.delivery", SOURCES, delivery="Secret"),
     # Identities
     case("Identity", "spec"),
     case("Identity", "spec", TOKEN, azure={}),

@@ -79,7 +79,14 @@ class Admission:
             candidates += [candidate_for(resource, True) for resource in named if resource]
         if self.clouds.clouds:
             candidates += cloud_candidates(pod, asked, self.clouds)
-        context = PodContext(namespace, pod.spec.traits, state.has_pod_certificates, state.issuer.is_on, account.name)
+        context = PodContext(
+            namespace,
+            pod.spec.traits,
+            state.has_pod_certificates,
+            state.issuer.is_on,
+            account.name,
+            state.trust_bundles.problem,
+        )
         return select(tuple(candidates), asked, context)
 
     async def _waiting(self, namespace: str, work: Coroutine[None, None, T]) -> T:

@@ -13,7 +13,7 @@ from webhook.inspection.view import View
 from webhook.resources import names
 from webhook.resources.core import Json
 from webhook.resources.generated import generated_object
-from webhook.resources.kinds import Resource, issued_spec
+from webhook.resources.kinds import Resource, issued_spec, merged_spec
 from webhook.resources.text import InputError, quote
 from webhook.resources.workloads import metadata_field, objects_in
 from webhook.state.state import State
@@ -58,11 +58,12 @@ async def _inject(workload: Workload, view: View, standalone: bool) -> list[Reso
         metadata["labels"] = (metadata.get("labels") or {}) | {names.INJECT: names.DISABLED}
 
     needs = {each: needed for each in decision.resources if (needed := mounted_by_pods(each))}
-    merged = [each for each, (kind, _) in needs.items() if kind == "ConfigMap"]
+    merged = [each for each, (kind, _) in needs.items() if kind != "Secret"]
+    in_config_maps = [each for each in merged if needs[each][0] == "ConfigMap"]
     copied = [each for each, (kind, _) in needs.items() if kind == "Secret" and not each.key.namespace]
     namespace = view.state.namespaces.get(workload.namespace)
     if standalone or (namespace and not namespace.opted_in):
-        for resource in copied if standalone else copied + merged:
+        for resource in copied if standalone else copied + in_config_maps:
             log.warning(
                 f"{workload} needs a copy of {resource}, made only if namespace {quote(workload.namespace)} opts in."
             )
@@ -90,8 +91,16 @@ async def _with_config_maps(
     from webhook.bundles.builder import Builder  # only these need the certificate libraries
 
     builder = Builder(state, state)
+    shared: set[Resource] = set()
     for (bundle, namespace), workload in bundles.items():
-        made = _config_map(await builder.build(bundle), bundle, namespace)
+        if bundle in shared:
+            continue
+        build = _checked(await builder.build(bundle), bundle)
+        if (spec := merged_spec(bundle)) and spec.delivery == "ClusterTrustBundle":
+            shared.add(bundle)
+            made = _trust_bundle(build, bundle, state)
+        else:
+            made = _config_map(build, bundle, namespace)
         _remove(made, documents)  # an earlier run's
         _insert(made, documents, workload)
     return documents
@@ -119,11 +128,27 @@ def _items(document: object) -> list[Json]:
     return items if isinstance(items, list) else []
 
 
-def _config_map(build: "Merged", bundle: Resource, namespace: str | None) -> Json:
+def _checked(build: "Merged", bundle: Resource) -> "Merged":
     if build.problem or not build.contents:
         raise InputError(f"{bundle} cannot be built: {build.problem}")
     for warning in build.warnings:
         log.warning(f"{bundle}: {warning}")
+    return build
+
+
+def _trust_bundle(build: "Merged", bundle: Resource, state: State) -> Json:
+    """One for everything, which the controller will adopt."""
+    from webhook.bundles.trust_bundles import files_of, left_out, split
+
+    if problem := left_out(build):
+        raise InputError(f"{bundle} cannot be built: {problem}")
+    ((name, certificates),) = split(bundle.key.name, build).items()
+    version = state.trust_bundles.api_of("ClusterTrustBundle").version
+    return generated_object("ClusterTrustBundle", "", name, files_of(certificates), None, api_version=version)
+
+
+def _config_map(build: "Merged", bundle: Resource, namespace: str | None) -> Json:
+    assert build.contents
     # Labelled, but with no owner: the controller adopts it if the namespace opts in, and leaves it alone if not.
     made: Json = msgspec.to_builtins(
         generated_object("ConfigMap", namespace or "", bundle.generated_name, build.contents.files, None)

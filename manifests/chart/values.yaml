@@ -23,6 +23,10 @@ fastRotation:
   enabled: false
   podsPerSecond: 20
 
+clusterTrustBundles:
+  # Lets a ClusterCABundle read ClusterTrustBundles, and be delivered as them. Off by default, because it needs permissions.
+  enabled: false
+
 # A built-in CA that gives workloads their certificates.
 issuer:
   # Off by default, because it needs permission to create and update Secrets in every namespace.

@@ -26,6 +26,8 @@ GATED_APIS = {
         (1, 32): "admissionregistration.k8s.io/v1alpha1",
         (1, 34): "admissionregistration.k8s.io/v1beta1",
     },
+    "ClusterTrustBundle": {(1, 33): "certificates.k8s.io/v1beta1"},
+    "ClusterTrustBundleProjection": {(1, 33): "certificates.k8s.io/v1beta1"},
     "PodCertificateRequest": {(1, 34): "certificates.k8s.io/v1alpha1", (1, 35): "certificates.k8s.io/v1beta1"},
 }
 AUDIT_POLICY = {
@@ -155,7 +157,7 @@ class ControlPlane:
 
     def _gated_apis(self) -> str:
         enabled = [GATED_APIS[gate] for gate, on in self.feature_gates.items() if on]
-        return ",".join(f"{apis[max(since for since in apis if since <= self.version)]}=true" for apis in enabled)
+        return ",".join({f"{apis[max(since for since in apis if since <= self.version)]}=true" for apis in enabled})
 
     def _write_credentials(self) -> None:
         self.ca_file.write_text(self.authority.pem)

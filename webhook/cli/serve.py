@@ -36,6 +36,9 @@ def serve(
         float, typer.Option(min=1, help="Seconds between the steps of renewing our own certificate.")
     ] = 300,
     issuer: IssuerSettings | None = None,
+    cluster_trust_bundles: Annotated[
+        bool, typer.Option("--cluster-trust-bundles", help="Read and write ClusterTrustBundles.")
+    ] = False,
     shutdown_delay: Annotated[float, typer.Option(min=0, help="Seconds to go on serving after SIGTERM.")] = 3,
     log_level: Annotated[Literal["debug", "info", "warning"], typer.Option(help="debug shows every pod.")] = "info",
 ) -> None:
@@ -57,6 +60,7 @@ def serve(
         certificate_overlap=certificate_overlap,
         shutdown_delay=shutdown_delay,
         issuer=issuer,
+        cluster_trust_bundles=cluster_trust_bundles,
     )
     uvloop.run(
         service.with_files(config, namespace) if config else service.with_cluster(kubeconfig, context, namespace)

@@ -1,5 +1,6 @@
-"""Keeps each merged bundle's ConfigMap in every namespace that may use it."""
+"""Keeps each merged bundle's ConfigMap in every namespace that may use it, or else its ClusterTrustBundles."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -9,12 +10,15 @@ from webhook.bundles.builder import Builder, history_name
 from webhook.bundles.merge import Merged
 from webhook.controllers.resources import ResourceController
 from webhook.controllers.sync import Desired, Written, summary
-from webhook.controllers.sync.observer import Observer
+from webhook.controllers.sync.observer import ALL_TRUST_BUNDLES, Observer
 from webhook.controllers.sync.publisher import Outcome
 from webhook.controllers.sync.status import Statuses, StatusUpdate
 from webhook.controllers.sync.write import DesiredObject
+from webhook.controllers.trust_bundles import TrustBundleDelivery
+from webhook.kube.errors import ApiError
+from webhook.resources import names
 from webhook.resources.kinds import CA_BUNDLE, CLUSTER_CA_BUNDLE, Key, Resource, merged_spec
-from webhook.resources.status import BundleStatus, Reason, timestamp
+from webhook.resources.status import BundleStatus, NotReady, Reason, timestamp
 from webhook.resources.text import count
 from webhook.state.state import ObjectRef, State
 
@@ -33,6 +37,8 @@ class BundleController(ResourceController):
 
     @staticmethod
     def may_own(key: Key, ref: ObjectRef) -> bool:
+        if ref.kind == "ClusterTrustBundle":
+            return key.kind is CLUSTER_CA_BUNDLE and ref.name in names.trust_bundles(key.name)
         return ref.kind == "ConfigMap" and ref.name in (key.generated_name, history_name(key))
 
     def resource_changed(self, key: Key) -> list[Key]:
@@ -48,7 +54,10 @@ class BundleController(ResourceController):
 
     async def desire(self, resource: Resource) -> Desired:
         await self.observer.follow(resource.key)  # to know its copies before pruning
-        if not merged_spec(resource):
+        if not resource.key.namespace:
+            with suppress(NotReady, ApiError):  # which matter only to a bundle that uses them
+                await self.observer.follow(resource.key, ALL_TRUST_BUNDLES)
+        if not (spec := merged_spec(resource)):
             self._builder.forget(resource.key)
             self._link(resource.key, set())
             valid = Reason.VALID, "It is mounted as it is."
@@ -59,23 +68,28 @@ class BundleController(ResourceController):
         # A namespace that has not opted in gets nothing from us, not even a history.
         homes = [self.state.home_of(resource)] if namespaces or not resource.key.namespace else []
         history, copy = history_name(resource.key), resource.generated_name
+        copied_to, delivery = namespaces, None
+        if spec.delivery == "ClusterTrustBundle":
+            copied_to, delivery = [], await TrustBundleDelivery.of(resource.key, merged, self.observer)
         # Both stay even when there is nothing new to write to them.
         kept = [
             ObjectRef("ConfigMap", each, name)
-            for name, where in ((history, homes), (copy, namespaces))
+            for name, where in ((history, homes), (copy, copied_to))
             for each in where
         ]
         desired = Desired(
             resource,
             kept=kept,
-            report=partial(self._report, resource, merged, len(namespaces)),
+            report=partial(self._report, resource, merged, namespaces, delivery),
             again_in=_seconds_until_change(merged),
             outdated=self._take_outdated(),
         )
         if merged.history:
             desired.objects.append((DesiredObject.exactly("ConfigMap", history, merged.history.encode()), homes))
         if merged.contents:
-            desired.objects.append((DesiredObject.exactly("ConfigMap", copy, merged.contents.files), namespaces))
+            desired.objects.append((DesiredObject.exactly("ConfigMap", copy, merged.contents.files), copied_to))
+        if delivery:
+            delivery.add_to(desired)
         return desired
 
     def _link(self, key: Key, depends_on: set[Key]) -> None:
@@ -91,13 +105,25 @@ class BundleController(ResourceController):
         changed, self._builder.changed = self._builder.changed, set()
         return {child for key in changed for child in self._dependents.get(key, ())}
 
-    def _report(self, resource: Resource, merged: Merged, wanted: int, written: Written) -> StatusUpdate:
-        copies = written.outcomes.get(resource.generated_name, Outcome())
+    def _report(
+        self,
+        resource: Resource,
+        merged: Merged,
+        namespaces: list[str],
+        delivery: TrustBundleDelivery | None,
+        written: Written,
+    ) -> StatusUpdate:
+        copies, problem = written.outcomes.get(resource.generated_name, Outcome()), merged.problem
+        if delivery:
+            copies = delivery.outcome(written, namespaces)
+            problem = problem or delivery.refusal(written) or delivery.problem
         synced = Reason.SYNCED, f"In sync in {count(len(copies.synced), 'namespace')}."
         last = self.statuses.last(resource)
         assert isinstance(last, BundleStatus)
-        status = _status(merged, copies, wanted, last)
-        return StatusUpdate(resource, status, merged.problem or summary(written.refused, written.error) or synced)
+        status = _status(merged, copies, len(namespaces), last)
+        if delivery and not delivery.is_mountable(written):
+            status = structs.replace(status, built=False)
+        return StatusUpdate(resource, status, problem or summary(written.refused, written.error) or synced)
 
 
 def _seconds_until_change(merged: Merged) -> float | None:

@@ -25,7 +25,7 @@ _MAY_BE_RUNNING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 
 class _Copy(NamedTuple):
-    namespace: str
+    namespace: str  # empty for a ClusterTrustBundle
     origin: Origin
 
 
@@ -36,19 +36,23 @@ class Refresher:
         self.queue = WorkQueue("refresh", self._refresh, _WORKERS, lambda copy: copy.namespace)
 
     def rewritten(self, owner: Key, ref: ObjectRef) -> None:
-        if ref == ("ConfigMap", ref.namespace, owner.generated_name):
+        if ref.kind == "ClusterTrustBundle" or ref == ("ConfigMap", ref.namespace, owner.generated_name):
             asyncio.get_running_loop().call_later(
                 _HEAD_START_SECONDS, self.queue.add, _Copy(ref.namespace, owner.origin)
             )
 
     async def _refresh(self, copy: _Copy) -> None:
         users = [
-            pod.metadata.name
+            (pod.metadata.namespace, pod.metadata.name)
             async for pod in self._client.items(PODS.path(copy.namespace), Object, fieldSelector=_MAY_BE_RUNNING)
             if (record := read_record(pod.metadata.annotations or {})) and str(copy.origin) in record.got
         ]
+        if not copy.namespace:
+            for namespace, _ in users:
+                self.queue.add(_Copy(namespace, copy.origin))
+            return
         patch = {"metadata": {"annotations": {names.REFRESHED: datetime.now(UTC).isoformat(timespec="milliseconds")}}}
-        for name in users:
+        for _, name in users:
             await self._rate.turn()
             try:
                 await self._client.patch(PODS.path(copy.namespace, name), patch)

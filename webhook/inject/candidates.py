@@ -12,6 +12,7 @@ from webhook.inject.pod import Traits
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inject.types import describe
 from webhook.inject.types.bundle import without_cacerts
+from webhook.resources.bundle import BundleSpec
 from webhook.resources.core import Namespace
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BUNDLES, IDENTITIES, BrokenSpec, Family, Origin, Resource, issued_spec, purpose_of
@@ -37,6 +38,7 @@ class PodContext(Struct, frozen=True):
     has_pod_certificates: bool
     has_issuer: bool
     account: str
+    trust_bundles_problem: str | None = None
 
     def without_system_store(self) -> "PodContext":
         return structs.replace(self, traits=structs.replace(self.traits, takes_system_store=False))
@@ -139,6 +141,8 @@ def _known_failure(resource: Resource, context: PodContext) -> str | None:
         return spec.problem
     if issued_spec(resource) and not context.has_issuer:
         return "the issuer is off. Set the chart value issuer.enabled."
+    if isinstance(spec, BundleSpec) and spec.delivery == "ClusterTrustBundle" and context.trust_bundles_problem:
+        return context.trust_bundles_problem
     if isinstance(spec, IdentitySpec) and spec.needs_pod_certificates:
         if not context.has_pod_certificates:
             return "this cluster lacks the PodCertificateRequest API."

@@ -80,8 +80,10 @@ def named_by(resource: Resource) -> Iterator[Reference]:
 
 
 def mounted_by_pods(resource: Resource) -> tuple[DataKind, str] | None:
-    """What must exist in a pod's own namespace before it can start."""
-    if merged_spec(resource):
+    """What must exist before a pod can start. All but a ClusterTrustBundle are in the pod's own namespace."""
+    if spec := merged_spec(resource):
+        if spec.delivery == "ClusterTrustBundle":
+            return "ClusterTrustBundle", names.trust_bundles(resource.key.name)[0]
         return "ConfigMap", resource.generated_name
     if secret := next(named_by(resource), None):
         return "Secret", secret.name if resource.key.namespace else resource.generated_name

@@ -121,7 +121,8 @@ def _against_its_strategy(spec: Json) -> str | None:
 async def _missing_mount(view: ClusterView, namespace: str, resources: list[Resource]) -> str | None:
     for kind, name in filter(None, map(mounted_by_pods, resources)):
         try:
-            if not await view.client.find(apis.DATA[kind].path(namespace, name), Object):
+            path = view.state.trust_bundles.api_of(kind).path(namespace if kind in apis.DATA else "", name)
+            if not await view.client.find(path, Object):
                 return f"its new pods would wait for {kind} {quote(name)}, which does not exist"
         except ApiError as error:
             if error.status != 403:  # someone who may restart workloads need not be allowed Secrets

@@ -39,6 +39,7 @@ SECRETS = Api("/api/v1", "secrets")
 CONFIG_MAPS = Api("/api/v1", "configmaps")
 LEASES = Api("/apis/coordination.k8s.io/v1", "leases")
 REGISTRATIONS = Api("/apis/admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+TRUST_BUNDLES = tuple(Api(f"/apis/certificates.k8s.io/{each}", "clustertrustbundles") for each in ("v1", "v1beta1"))
 
 DATA = {"ConfigMap": CONFIG_MAPS, "Secret": SECRETS}
 WORKLOADS = {

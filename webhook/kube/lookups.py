@@ -1,6 +1,6 @@
 """Questions that take more than one request: what this cluster can do, and which workload a pod belongs to."""
 
-from webhook.kube.apis import WORKLOADS, Api
+from webhook.kube.apis import TRUST_BUNDLES, WORKLOADS, Api
 from webhook.kube.client import Client
 from webhook.resources.core import Json, Object, Owner
 from webhook.resources.fields import is_object_name
@@ -14,10 +14,22 @@ async def has_pod_certificates(client: Client) -> bool:
 async def pod_certificate_api(client: Client) -> Api | None:
     group = await client.find("/apis/certificates.k8s.io", Json) or {}
     for version in group.get("versions", ()):
-        served = await client.find(f"/apis/{version['groupVersion']}", Json) or {}
-        if any(resource["name"] == "podcertificaterequests" for resource in served.get("resources", ())):
-            return Api(f"/apis/{version['groupVersion']}", "podcertificaterequests")
+        if await _serves(client, api := Api(f"/apis/{version['groupVersion']}", "podcertificaterequests")):
+            return api
     return None
+
+
+async def trust_bundle_api(client: Client) -> Api | None:
+    """Without it, the server accepts a clusterTrustBundle volume and silently empties it."""
+    for api in TRUST_BUNDLES:
+        if await _serves(client, api):
+            return api
+    return None
+
+
+async def _serves(client: Client, api: Api) -> bool:
+    served = await client.find(api.root, Json) or {}
+    return any(resource["name"] == api.plural for resource in served.get("resources", ()))
 
 
 _MADE_BY_ANOTHER = {"ReplicaSet": "apps/v1", "Job": "batch/v1"}

@@ -33,6 +33,7 @@ Fingerprint = Annotated[
 BundleName = Annotated[str, shape(f"(cluster/)?{DNS_NAME}", "a bundle's name, such as base or cluster/root", 261)]
 
 _TRUST = is_in("usage", "Trust")
+_AS_TRUST_BUNDLES = is_in("delivery", "ClusterTrustBundle")
 
 
 class KeyReference(Model, frozen=True, kw_only=True):
@@ -93,9 +94,21 @@ class BundleSpec(Spec, frozen=True, kw_only=True):
     required: Annotated[
         bool, about("ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.")
     ] = False
+    delivery: Annotated[
+        Literal["ConfigMap", "ClusterTrustBundle"],
+        about("ConfigMap (default): a copy in each namespace. ClusterTrustBundle: none, and anyone can read it."),
+    ] = "ConfigMap"
 
     rules = (
         *Spec.rules,
+        Rule(~_AS_TRUST_BUNDLES, "can be ClusterTrustBundle only in a ClusterCABundle", "delivery", "Namespaced"),
+        Rule(has("delivery").implies(has("sources")), "needs sources", "delivery"),
+        Rule(
+            ~(_AS_TRUST_BUNDLES & is_in("java", True)),
+            "must be ConfigMap with java, since a ClusterTrustBundle holds only PEM",
+            "delivery",
+            "Cluster",
+        ),
         exactly_one("sources", "hostPath", "secret"),
         Rule(~has("hostPath"), "is only for ClusterCABundle", "hostPath", "Namespaced"),
         Rule(~has("secret"), "is only for CABundle; list the Secret under sources", "secret", "Cluster"),

@@ -12,7 +12,8 @@ from webhook.resources import names
 from webhook.resources.fields import DNS_LABEL
 
 Json = dict[str, Any]
-DataKind = Literal["ConfigMap", "Secret"]
+DataKind = Literal["ConfigMap", "Secret", "ClusterTrustBundle"]
+TRUST_BUNDLE_KEY = "trustBundle"  # a ClusterTrustBundle counts as an object with this one key
 
 LARGEST_ANNOTATIONS = 32 * 2**10  # of those that matter to us, on a pod and its ServiceAccount together
 MOST_SERVICES = 32
@@ -55,18 +56,25 @@ class Object(Struct, gc=False):
     metadata: Metadata
 
 
+class _TrustBundleSpec(Struct, rename="camel"):
+    trust_bundle: str = ""
+
+
 class DataObject(Object, rename="camel"):
-    """A ConfigMap or a Secret."""
+    """A ConfigMap, a Secret or a ClusterTrustBundle."""
 
     data: dict[str, str] | None = None
     binary_data: dict[str, bytes] | None = None
     string_data: dict[str, str] | None = None
     immutable: bool | None = None
+    spec: _TrustBundleSpec | None = None
 
     def __repr__(self) -> str:
         return f"DataObject({self.metadata.namespace}/{self.metadata.name})"  # never the values
 
     def contents(self, kind: DataKind) -> dict[str, bytes]:
+        if kind == "ClusterTrustBundle":
+            return {TRUST_BUNDLE_KEY: self.spec.trust_bundle.encode()} if self.spec else {}
         text = self.string_data if kind == "Secret" else self.data
         binary = msgspec.convert(self.data or {}, dict[str, bytes]) if kind == "Secret" else self.binary_data
         return (binary or {}) | {key: value.encode() for key, value in (text or {}).items()}

@@ -1,11 +1,11 @@
-"""The ConfigMaps and Secrets that we make."""
+"""The ConfigMaps, Secrets and ClusterTrustBundles that we make."""
 
 from collections.abc import Mapping
 from typing import Protocol
 
 from webhook.resources import names
 from webhook.resources.bundle import TRUSTSTORE_FILE
-from webhook.resources.core import DataKind, Json, Metadata
+from webhook.resources.core import TRUST_BUNDLE_KEY, DataKind, Json, Metadata
 from webhook.resources.kinds import Key
 
 
@@ -25,6 +25,7 @@ def generated_object(
     files: Mapping[str, bytes],
     owner: Parent | None,
     over: Metadata | None = None,
+    api_version: str = "v1",
 ) -> Json:
     """`over` is the version that it replaces, whose labels and annotations stay. Bytes become base64 in JSON."""
     metadata: Json = {"name": name, "namespace": namespace, "labels": {names.MANAGED_BY: names.PRODUCT}}
@@ -34,7 +35,11 @@ def generated_object(
     if owner:
         reference = {"apiVersion": owner.key.kind.api_version, "kind": owner.key.kind.name, "name": owner.key.name}
         metadata["ownerReferences"] = [reference | {"uid": owner.uid, "controller": True}]
-    document = {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+    document = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+    if kind == "ClusterTrustBundle":
+        del metadata["namespace"]
+        spec = {"signerName": names.signer_of(name), "trustBundle": files[TRUST_BUNDLE_KEY].decode()}
+        return document | {"spec": spec}
     if kind == "Secret":
         return document | {"type": "Opaque", "data": files}
     binary = {key: value for key, value in files.items() if key == TRUSTSTORE_FILE}

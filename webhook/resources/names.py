@@ -30,6 +30,7 @@ CLUSTER_PREFIX = "cluster/"
 SERVING_SECRET = f"{PRODUCT}-tls"
 ISSUER = f"{PRODUCT}-issuer"  # the Secret of the CA, and the ConfigMap of its roots
 SIGNER = f"{GROUP}/workload"
+BUNDLE_SIGNERS = f"bundles.{GROUP}"  # the domain of the signers of our ClusterTrustBundles
 SECRETS_ROLE = f"{PRODUCT}-secrets"
 
 _LONGEST_VOLUME_NAME = 63
@@ -41,6 +42,21 @@ def generated_name(kind: str, name: str, hash_length: int = _HASH_LENGTH) -> str
     digest = hashlib.sha256(f"{kind}/{name}".encode()).hexdigest()[:hash_length]
     room = _LONGEST_VOLUME_NAME - len(OUR_PREFIX) - len("-") - hash_length
     return f"{OUR_PREFIX}{name.replace('.', '-')[:room].rstrip('-')}-{digest}"
+
+
+def bundle_signer(bundle: str) -> str:
+    """Each has its own, or kubelet would write every bundle's file again when one changes."""
+    return f"{BUNDLE_SIGNERS}/{bundle}"
+
+
+def trust_bundles(bundle: str) -> tuple[str, str]:
+    """The ClusterTrustBundles of its own certificates, and of the public roots."""
+    return f"{BUNDLE_SIGNERS}:{bundle}:certificates", f"{BUNDLE_SIGNERS}:{bundle}:public-roots"
+
+
+def signer_of(trust_bundle: str) -> str:
+    """The API server makes sure that a ClusterTrustBundle's name tells this."""
+    return trust_bundle.rpartition(":")[0].replace(":", "/")
 
 
 def issued_secret(account: str) -> str:

@@ -49,6 +49,7 @@ class Service:
     certificate_overlap: float
     shutdown_delay: float
     issuer: IssuerSettings | None = None
+    cluster_trust_bundles: bool = False
     _waiting_for: str = field(default="starting", init=False)  # empty while ready
 
     async def with_files(self, config: list[Path], namespace: str | None) -> None:
@@ -57,7 +58,9 @@ class Service:
     async def with_cluster(self, kubeconfig: Path | None, context: str | None, namespace: str | None) -> None:
         async with connect(kubeconfig, context) as client:
             home = namespace or (client.namespace if client.in_cluster else names.PRODUCT)
-            await self._run(ClusterState(client, home), Events(client))
+            state = ClusterState(client, home)
+            state.trust_bundles.is_on = self.cluster_trust_bundles
+            await self._run(state, Events(client))
 
     async def _run(self, state: State, events: Events | None) -> None:
         state.issuer.is_on = self.issuer is not None

@@ -11,12 +11,12 @@ from webhook import metrics
 from webhook.kube import apis
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
-from webhook.kube.lookups import has_pod_certificates
+from webhook.kube.lookups import has_pod_certificates, trust_bundle_api
 from webhook.kube.watch import Watch
 from webhook.limits import TimeShare
 from webhook.resources.core import DataKind, DataObject, Metadata, Namespace, Object, ServiceAccount
 from webhook.resources.fields import Scope
-from webhook.resources.kinds import CA_BUNDLE, CLUSTER_IDENTITY, IDENTITY, KINDS, Key, Resource
+from webhook.resources.kinds import CA_BUNDLE, CLUSTER_CA_BUNDLE, CLUSTER_IDENTITY, IDENTITY, KINDS, Key, Resource
 from webhook.resources.parse import Stored
 from webhook.resources.text import InputError
 from webhook.state.caches import AccountCache, IssuerAccountCache, NamespaceCache, ResourceCache
@@ -68,7 +68,7 @@ class ClusterState(State):
         return found.parse(key.kind) if found else None
 
     async def read_data(self, kind: DataKind, namespace: str, name: str) -> DataObject | None:
-        return await self.client.find(apis.DATA[kind].path(namespace, name), DataObject)
+        return await self.client.find(self.trust_bundles.api_of(kind).path(namespace, name), DataObject)
 
     async def _read(self, path: str, answer: type[T]) -> T | None:
         """The pods of a new Deployment all miss the same object at once, so they share one read."""
@@ -95,6 +95,7 @@ class ClusterState(State):
         while True:
             try:
                 available = await has_pod_certificates(self.client)
+                await self._discover_trust_bundles()
             except ApiError as error:
                 log.warning("discovery failed", extra={"error": error})
                 await asyncio.sleep(_DISCOVERY_RETRY)
@@ -106,6 +107,14 @@ class ClusterState(State):
                         self.resource_changed(resource.key)
             discovered.set()
             await asyncio.sleep(_DISCOVERY_PERIOD)
+
+    async def _discover_trust_bundles(self) -> None:
+        support = self.trust_bundles
+        if support.is_on and (api := await trust_bundle_api(self.client)) != support.api:
+            support.api = api
+            for resource in self.catalog.within(""):
+                if resource.key.kind is CLUSTER_CA_BUNDLE:
+                    self.resource_changed(resource.key)
 
     async def _keep_catching_up(self) -> None:
         """Nothing is kept of what a namespace over its limit could not afford, so only a list can bring that in."""
@@ -140,6 +149,7 @@ class Snapshot(ClusterState):
 
     async def load_cluster(self) -> None:
         self.has_pod_certificates = await has_pod_certificates(self.client)
+        await self._discover_trust_bundles()
         await self.load_resources("Cluster")
 
     async def load_resources(self, scope: Scope, namespace: str = "") -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from webhook.kube import apis
 from webhook.limits import TimeShare, beyond_ordinary
 from webhook.resources import names
 from webhook.resources.core import DataKind, DataObject, Namespace, ServiceAccount
@@ -20,7 +21,31 @@ class ObjectRef(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {quote(self.name)} in namespace {quote(self.namespace)}"
+        where = f" in namespace {quote(self.namespace)}" if self.namespace else ""
+        return f"{self.kind} {quote(self.name)}{where}"
+
+
+@dataclass
+class TrustBundleSupport:
+    """Whether ClusterTrustBundles can be used. Files cannot tell, so with those they can."""
+
+    is_on: bool = True
+    api: apis.Api | None = apis.TRUST_BUNDLES[-1]
+
+    @property
+    def problem(self) -> str | None:
+        if not self.is_on:
+            return "ClusterTrustBundles are off. Set the chart value clusterTrustBundles.enabled."
+        return None if self.api else "This cluster serves ClusterTrustBundles neither as v1 nor as v1beta1."
+
+    def api_of(self, kind: DataKind) -> apis.Api:
+        """Raises NotReady."""
+        if kind != "ClusterTrustBundle":
+            return apis.DATA[kind]
+        if problem := self.problem:
+            raise NotReady(Reason.API_MISSING, problem)
+        assert self.api
+        return self.api
 
 
 class DataReader(ABC):
@@ -84,6 +109,7 @@ class State(DataReader):
         self.declared: set[Key] = set()
         self.declared_data: dict[tuple[DataKind, str, str], DataObject] = {}
         self.has_pod_certificates = True
+        self.trust_bundles = TrustBundleSupport()
         self.issuer = IssuerState()
 
         self.time_share = TimeShare(0.005, burst=1, counted=beyond_ordinary)  # for its pods and its edits

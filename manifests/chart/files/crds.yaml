@@ -386,12 +386,25 @@ spec:
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
+              delivery:
+                type: string
+                enum:
+                - ClusterTrustBundle
+                - ConfigMap
+                description: 'ConfigMap (default): a copy in each namespace. ClusterTrustBundle: none, and anyone can read
+                  it.'
             required:
             - usage
             x-kubernetes-validations:
             - rule: '!(has(self.namespaceSelector))'
               message: is only for the cluster kinds
               fieldPath: .namespaceSelector
+            - rule: '!((has(self.delivery) && self.delivery in ["ClusterTrustBundle"]))'
+              message: can be ClusterTrustBundle only in a ClusterCABundle
+              fieldPath: .delivery
+            - rule: (!(has(self.delivery)) || has(self.sources))
+              message: needs sources
+              fieldPath: .delivery
             - rule: '(has(self.sources) ? 1 : 0) + (has(self.hostPath) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1'
               message: needs exactly one of sources, hostPath and secret
             - rule: '!(has(self.hostPath))'
@@ -914,12 +927,26 @@ spec:
               required:
                 type: boolean
                 description: 'ClusterCABundle only: also merge it into the Trust CABundles of the namespaces it selects.'
+              delivery:
+                type: string
+                enum:
+                - ClusterTrustBundle
+                - ConfigMap
+                description: 'ConfigMap (default): a copy in each namespace. ClusterTrustBundle: none, and anyone can read
+                  it.'
             required:
             - usage
             x-kubernetes-validations:
             - rule: has(self.namespaceSelector)
               message: is required; {} is every opted-in namespace
               fieldPath: .namespaceSelector
+            - rule: (!(has(self.delivery)) || has(self.sources))
+              message: needs sources
+              fieldPath: .delivery
+            - rule: '!(((has(self.delivery) && self.delivery in ["ClusterTrustBundle"]) && (has(self.java) && self.java in
+                [true])))'
+              message: must be ConfigMap with java, since a ClusterTrustBundle holds only PEM
+              fieldPath: .delivery
             - rule: '(has(self.sources) ? 1 : 0) + (has(self.hostPath) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1'
               message: needs exactly one of sources, hostPath and secret
             - rule: '!(has(self.secret))'

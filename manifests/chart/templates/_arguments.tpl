@@ -15,6 +15,9 @@
 - --fast-rotation
 - --fast-rotation-rate={{ int .fastRotation.podsPerSecond }}
 {{- end }}
+{{- if (.clusterTrustBundles).enabled }}
+- --cluster-trust-bundles
+{{- end }}
 {{- if include "identity-webhook.hasIssuer" $ }}
 - --issuer
 {{- with .issuer.trustDomain }}

@@ -27,6 +27,10 @@ spec:
         apiVersions: [v1]
         resources: [mutatingwebhookconfigurations]
         operations: [UPDATE]
+      - apiGroups: [certificates.k8s.io]
+        apiVersions: ["*"]
+        resources: [clustertrustbundles]
+        operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: only-the-webhook
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:identity-webhook'
@@ -39,9 +43,9 @@ spec:
     - name: old
       expression: dyn(oldObject)
     - name: atHome
-      expression: request.namespace == '{{ .Release.Namespace }}'
+      expression: request.?namespace.orValue('') == '{{ .Release.Namespace }}'
     - name: mustBeOurs
-      expression: variables.resource in ['configmaps', 'secrets'] && !variables.atHome
+      expression: variables.resource in ['configmaps', 'secrets', 'clustertrustbundles'] && !variables.atHome
     - name: controllers
       expression: variables.new.metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
     # Told by its owner, since the copy for an identity named issued-x has the same prefix.
@@ -85,6 +89,12 @@ spec:
         !variables.mustBeOurs || variables.resource != 'configmaps'
         || [variables.new, variables.old].all(version, version == null
           || version.metadata.name.startsWith('identity-webhook-'))
+    # The verb attest guards neither a deletion nor a ClusterTrustBundle without a signer.
+    - message: identity-webhook may write only ClusterTrustBundles of the signers bundles.identity-webhook.io/*
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'clustertrustbundles' || [variables.new, variables.old].all(version, version == null
+          || version.spec.?signerName.orValue('').startsWith('bundles.identity-webhook.io/'))
     # Kubernetes turns other types into credentials: ServiceAccount tokens and bootstrap tokens.
     - message: identity-webhook may create only Secrets of type Opaque
       reason: Forbidden

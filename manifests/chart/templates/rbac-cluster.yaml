@@ -46,6 +46,16 @@ rules:
     resources: [pods]
     verbs: [patch]
   {{- end }}
+  {{- if (.Values.clusterTrustBundles).enabled }}
+  # Sources and delivery of bundles. The admission policy confines the writes to our own.
+  - apiGroups: [certificates.k8s.io]
+    resources: [clustertrustbundles]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [bundles.identity-webhook.io/*]
+    verbs: [attest]
+  {{- end }}
   {{- if include "identity-webhook.hasIssuer" . }}
   {{- if not .Values.admissionPolicy.enabled }}
   {{- fail (print

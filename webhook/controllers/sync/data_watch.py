@@ -1,10 +1,10 @@
-"""One watch of ConfigMaps or Secrets, and what it knows of those that we generated."""
+"""One watch of ConfigMaps, Secrets or ClusterTrustBundles, and what it knows of those that we generated."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from webhook.kube import apis
+from webhook.kube.apis import Api
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
 from webhook.kube.watch import Name, Watch
@@ -45,7 +45,7 @@ class DataWatch(Watch[Object]):
     def __init__(
         self, client: Client, kind: DataKind, namespace: str, owners: Mapping[Kind, MayOwn], subscriber: Subscriber
     ) -> None:
-        super().__init__(client, apis.DATA[kind].path(namespace), Object)
+        super().__init__(client, "", Object)
         self._list_query = {"labelSelector": f"{names.MANAGED_BY}={names.PRODUCT}"}
         self.kind, self._namespace, self._owners, self._subscriber = kind, namespace, owners, subscriber
         self.generated: dict[ObjectRef, Generated] = {}
@@ -54,6 +54,10 @@ class DataWatch(Watch[Object]):
         self.answered = asyncio.Event()
         self.error: ApiError | None = None  # why it has no list
         self._budget = Budget(GENERATED_BYTES)
+
+    def use(self, api: Api) -> None:
+        """From its next request on. An upgrade of the cluster can change the version."""
+        self._path = api.path(self._namespace)
 
     def put(self, item: Object) -> None:
         ref = ObjectRef(self.kind, item.metadata.namespace, item.metadata.name)
@@ -96,6 +100,12 @@ class DataWatch(Watch[Object]):
     @property
     def is_denied(self) -> bool:
         return self.kind == "Secret" and self.error is not None and self.error.status == 403
+
+    @property
+    def lasting_problem(self) -> NotReady | None:
+        if self.kind == "ClusterTrustBundle" and self.error and self.error.status in (403, 404):
+            return NotReady(Reason.API_MISSING, f"ClusterTrustBundles cannot be listed: {self.error}")
+        return grant_missing(self._namespace) if self.is_denied else None
 
     def _as_generated(self, ref: ObjectRef, metadata: Metadata) -> Generated | None:
         if not metadata.is_managed:

@@ -1,7 +1,7 @@
-"""Tells each key when a ConfigMap or Secret that it reads or writes has changed.
+"""Tells each key when a ConfigMap, Secret or ClusterTrustBundle that it reads or writes has changed.
 
 It watches metadata only, and keeps only that of the objects that we made, so other people's cost no memory.
-ConfigMaps are watched across the cluster; Secrets only in the namespaces where something needs one.
+Secrets are watched only in the namespaces where something needs one, and the others across the cluster.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from webhook import metrics
 from webhook.controllers.sync.data_watch import GRANT_RETRY_SECONDS, DataWatch, Generated, MayOwn, grant_missing
-from webhook.kube import apis
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
 from webhook.kube.pace import paced
@@ -20,11 +19,12 @@ from webhook.resources import names
 from webhook.resources.core import DataObject
 from webhook.resources.kinds import Key, Kind
 from webhook.resources.status import NotReady, Reason
-from webhook.state.state import DataReader, ObjectRef
+from webhook.state.state import DataReader, ObjectRef, TrustBundleSupport
 
 _TIDY_SECONDS = 60
 _REPAIR_SECONDS = 1
 _ALL_CONFIG_MAPS = ObjectRef("ConfigMap", "", "")
+ALL_TRUST_BUNDLES = ObjectRef("ClusterTrustBundle", "", "")
 
 
 class Observer(DataReader):
@@ -36,7 +36,8 @@ class Observer(DataReader):
         owners: Mapping[Kind, MayOwn] = MappingProxyType({}),
     ) -> None:
         self.client, self.tasks, self._wake, self._owners = client, tasks, wake, owners
-        self._watches: dict[str, tuple[DataWatch, asyncio.Task[NoReturn]]] = {}  # ConfigMaps are under ""
+        self._watches: dict[ObjectRef, tuple[DataWatch, asyncio.Task[NoReturn]]] = {}  # by `_scope`
+        self.trust_bundles = TrustBundleSupport(is_on=False)
         self.forbidden: Collection[ObjectRef] = ()
         self._follows: dict[Key, set[ObjectRef]] = {}
         self._held_back: dict[str, set[Key]] = {}  # by the namespace that has just woken a cluster's object
@@ -47,14 +48,14 @@ class Observer(DataReader):
         """Stops the watches that nothing has needed for a while."""
         age = metrics.CACHE_AGE.labels("configmaps")
         age.set_function(self._watch(_ALL_CONFIG_MAPS).age)
-        unused: set[str] = set()
+        unused: set[ObjectRef] = set()
         try:
             while True:
                 await asyncio.sleep(_TIDY_SECONDS)
-                still_unused = {name for name, (watch, _) in self._watches.items() if name and not watch.followers}
-                for namespace in unused & still_unused:
-                    self._watches.pop(namespace)[1].cancel()
-                    self._values.clear(namespace)
+                still_unused = {scope for scope, (watch, _) in self._watches.items() if not watch.followers}
+                for scope in unused & still_unused - {_ALL_CONFIG_MAPS}:
+                    self._watches.pop(scope)[1].cancel()
+                    self._values.clear(scope.namespace)
                 unused = still_unused
         finally:
             age.set_function(lambda: 0)
@@ -66,12 +67,12 @@ class Observer(DataReader):
         self._follows.setdefault(key, set()).add(ref)
         await watch.answered.wait()
         if watch.error:
-            raise grant_missing(ref.namespace) if watch.is_denied else ApiError(0, str(watch.error))
+            raise watch.lasting_problem or ApiError(0, str(watch.error))
         return watch.generated.get(ref)
 
     async def unfollow(self, key: Key) -> None:
         async for ref in paced(self._follows.pop(key, ())):
-            followers = self._watch(ref).followers
+            followers = self._watches[_scope(ref)][0].followers
             followers.get(ref, set()).discard(key)
             if not followers.get(ref):
                 followers.pop(ref, None)
@@ -81,7 +82,7 @@ class Observer(DataReader):
             raise NotReady(Reason.SOURCE_INVALID, f"{ref} holds the issuer's key, so no resource may use it.")
         await self.follow(reader, ref)
         try:
-            return await self.client.find(path_of(ref), DataObject)
+            return await self.client.find(self.path_of(ref), DataObject)
         except ApiError as error:
             if error.status == 403 and ref.kind == "Secret":
                 # A watch outlives its grant, so it would not notice one that is taken away and soon given back.
@@ -106,15 +107,18 @@ class Observer(DataReader):
             raise NotReady(Reason.SOURCE_MISSING, value)
         return value
 
+    def path_of(self, ref: ObjectRef) -> str:
+        return self.trust_bundles.api_of(ref.kind).path(ref.namespace, ref.name)
+
     def has_copy(self, owner: Key, ref: ObjectRef) -> bool:
         """Up to date or not. For a while, that holds even if we may no longer look."""
-        running = self._watches.get(_watched_in(ref))
+        running = self._watches.get(_scope(ref))
         copy = running[0].generated.get(ref) if running else None
         return copy is not None and copy.owner in (owner, None)
 
     def made_for(self, owner: Key) -> Iterator[tuple[ObjectRef, Generated]]:
         for watch, _ in list(self._watches.values()):
-            if not watch.error:
+            if not watch.error and not (watch.kind == "ClusterTrustBundle" and self.trust_bundles.problem):
                 yield from list(watch.by_owner.get(owner, {}).items())
 
     def changed(self, ref: ObjectRef, keys: Iterable[Key]) -> None:
@@ -153,16 +157,15 @@ class Observer(DataReader):
         self._values.put(ref.namespace, ref, values, 1024 + sum(512 + len(value) for value in values.values()))
 
     def _watch(self, ref: ObjectRef) -> DataWatch:
-        namespace = _watched_in(ref)
-        if namespace not in self._watches:
-            watch = DataWatch(self.client, ref.kind, namespace, self._owners, self)
-            self._watches[namespace] = watch, self.tasks.create_task(watch.run())
-        return self._watches[namespace][0]
+        scope, api = _scope(ref), self.trust_bundles.api_of(ref.kind)
+        if scope not in self._watches:
+            watch = DataWatch(self.client, ref.kind, scope.namespace, self._owners, self)
+            self._watches[scope] = watch, self.tasks.create_task(watch.run())
+        watch = self._watches[scope][0]
+        watch.use(api)
+        return watch
 
 
-def path_of(ref: ObjectRef) -> str:
-    return apis.DATA[ref.kind].path(ref.namespace, ref.name)
-
-
-def _watched_in(ref: ObjectRef) -> str:
-    return ref.namespace if ref.kind == "Secret" else ""
+def _scope(ref: ObjectRef) -> ObjectRef:
+    """What the watch that sees it covers."""
+    return ObjectRef(ref.kind, ref.namespace if ref.kind == "Secret" else "", "")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from webhook.controllers.sync.observer import Observer, path_of
+from webhook.controllers.sync.observer import Observer
 from webhook.controllers.sync.write import CONCURRENT_WRITES, DesiredObject, Overdue, Write, WriteSlots
 from webhook.kube.errors import ApiError
 from webhook.kube.pace import paced
@@ -83,7 +83,9 @@ class Publisher:
                 if error.status in (0, 429) and not isinstance(error, Overdue):
                     raise  # the API server's own trouble, which more requests would add to
                 outcome.error = error
-            message = f"Its {min(versions).kind} in namespace {quote(namespace)} cannot be deleted."
+            message = (
+                f"Its {min(versions).kind}{f' in namespace {quote(namespace)}' if namespace else ''} cannot be deleted."
+            )
             outcome.refused[namespace] = NotReady(Reason.WRITE_REFUSED, message)
         if not keep and not ledger.undeletable:
             del self._ledgers[owner]
@@ -93,7 +95,7 @@ class Publisher:
         errors: dict[ObjectRef, ApiError] = {}
         for ref, version in versions.items():
             try:
-                await self._client.delete(path_of(ref), version)
+                await self._client.delete(self._observer.path_of(ref), version)
             except ApiError as error:
                 if error.status in (0, 429):
                     raise

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from webhook.controllers.sync.observer import Observer, path_of
+from webhook.controllers.sync.observer import Observer
 from webhook.kube.errors import ApiError
 from webhook.kube.pace import backoff
 from webhook.resources.core import DataKind, DataObject, Metadata, Object
@@ -74,17 +74,18 @@ class Write:
         if existing.immutable and metadata.deletion_timestamp:
             raise NotReady(Reason.WRITE_REFUSED, f"{self.ref} is immutable, and a finalizer keeps it.")
         if existing.immutable:
-            await self.observer.client.delete(path_of(self.ref), metadata.resource_version)
+            await self.observer.client.delete(self.observer.path_of(self.ref), metadata.resource_version)
             metadata.resource_version = ""
         return await self._put(metadata), True
 
     async def _put(self, over: Metadata) -> str:
         """Replaces all data, since a key that is merely present can change what a reader does. Others' labels stay."""
-        body, client = generated_object(*self.ref, self.desired.files, self.owner, over), self.observer.client
+        api, client = self.observer.trust_bundles.api_of(self.ref.kind), self.observer.client
+        body = generated_object(*self.ref, self.desired.files, self.owner, over, api.version)
         if over.resource_version:
-            written = await client.replace(path_of(self.ref), body, Object)
+            written = await client.replace(api.path(self.ref.namespace, self.ref.name), body, Object)
         else:
-            written = await client.create(path_of(self.ref._replace(name="")), body, Object)
+            written = await client.create(api.path(self.ref.namespace), body, Object)
         return written.metadata.resource_version
 
     def _is_right(self, existing: DataObject) -> bool:
@@ -109,7 +110,8 @@ _MOST_OVERDUE = 16  # any more is the API server's own trouble, which more reque
 
 class Overdue(ApiError):
     def __init__(self, namespace: str) -> None:
-        super().__init__(0, f"A write in namespace {quote(namespace)} has had no answer yet.")
+        where = f"in namespace {quote(namespace)}" if namespace else "of a ClusterTrustBundle"
+        super().__init__(0, f"A write {where} has had no answer yet.")
 
 
 class WriteSlots:

@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from webhook.inject.injection import DEFAULT_MODE, File, Mount, Needs, SharedFields, Variable, Volume, secret_source
+from webhook.inject.injection import (
+    DEFAULT_MODE,
+    File,
+    Mount,
+    Needs,
+    SharedFields,
+    Variable,
+    Volume,
+    projected_source,
+    secret_source,
+)
 from webhook.inject.system_store import JAVA_FILES, PEM_FILES
 from webhook.resources import names
 from webhook.resources.bundle import TRUSTSTORE_FILE, BundleSpec
@@ -30,7 +40,9 @@ def describe(bundle: BundleSpec, name: str, shared: SharedFields) -> Needs:
     directory = shared.directory(f"{MOUNT_ROOT}/trust" if bundle.usage == "Trust" else f"{MOUNT_ROOT}/ca/{name}")
     file = File(directory, bundle.file_name)
     is_single_file = bundle.host_path is not None and bundle.host_path.type == "File"
-    mount = Mount(Volume(shared.generated_name, _source(bundle, shared)), file.path if is_single_file else directory)
+    mount = Mount(
+        Volume(shared.generated_name, _source(bundle, name, shared)), file.path if is_single_file else directory
+    )
     if bundle.usage == "Mount":
         return Needs([mount])
     env = [Variable(variable, file) for variable in _variables(bundle, shared)]
@@ -52,11 +64,15 @@ def _variables(bundle: BundleSpec, shared: SharedFields) -> list[str]:
     return [variable for variable in FILE_VARIABLES if variable not in unset]
 
 
-def _source(bundle: BundleSpec, shared: SharedFields) -> Json:
+def _source(bundle: BundleSpec, name: str, shared: SharedFields) -> Json:
     if bundle.host_path:
         return {"hostPath": {"path": bundle.host_path.path, "type": bundle.host_path.type}}
     if bundle.secret:
         return secret_source(bundle.secret.name, {bundle.file_name: bundle.secret.key}, DEFAULT_MODE)
+    if bundle.delivery == "ClusterTrustBundle":
+        ours = {"matchLabels": {names.MANAGED_BY: names.PRODUCT}}
+        projection = {"signerName": names.bundle_signer(name), "labelSelector": ours, "path": bundle.file_name}
+        return projected_source({"clusterTrustBundle": projection})
     return {"configMap": {"name": shared.generated_name, "defaultMode": DEFAULT_MODE}}
 
 

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.harness.control_plane import ControlPlane
+from tests.harness.installation import Installation
+
+_VALUES = {"clusterTrustBundles": {"enabled": True}, "fastRotation": {"enabled": True}}
+
+
+@pytest.fixture(scope="session")
+def shared_with_trust_bundles(tmp_path_factory):
+    with (
+        ControlPlane(tmp_path_factory.mktemp("trust-bundles")) as control_plane,
+        Installation(control_plane, values=_VALUES) as installation,
+    ):
+        yield installation
+
+
+@pytest.fixture
+def enabled(shared_with_trust_bundles):
+    """As `cluster`, with clusterTrustBundles and fastRotation on."""
+    yield shared_with_trust_bundles
+    shared_with_trust_bundles.clear()
+    assert shared_with_trust_bundles.crashes() == []

@@ -1,0 +1,53 @@
+"""What `delivery: ClusterTrustBundle` adds to a reconcile: its objects, and what their writes mean for pods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from webhook.bundles.merge import Merged
+from webhook.bundles.trust_bundles import Parts, files_of, left_out, split, with_fingerprints
+from webhook.controllers.sync import Desired, Written
+from webhook.controllers.sync.observer import Observer
+from webhook.controllers.sync.publisher import Outcome
+from webhook.controllers.sync.write import DesiredObject
+from webhook.resources import names
+from webhook.resources.kinds import Key
+from webhook.resources.status import NotReady
+from webhook.state.state import ObjectRef
+
+
+@dataclass(frozen=True)
+class TrustBundleDelivery:
+    parts: Parts
+    problem: NotReady | None
+    existing: Sequence[ObjectRef] = ()
+    has_main: bool = False  # without the first of them, a pod would get the public roots alone
+
+    @classmethod
+    async def of(cls, key: Key, merged: Merged, observer: Observer) -> "TrustBundleDelivery":
+        refs = [ObjectRef("ClusterTrustBundle", "", name) for name in names.trust_bundles(key.name)]
+        try:
+            existing = [ref for ref in refs if await observer.follow(key, ref)]
+        except NotReady as unavailable:
+            return cls({}, unavailable)
+        parts = split(key.name, merged, [ref.name for ref in existing])
+        return cls(parts, left_out(merged), existing, refs[0] in existing)
+
+    def add_to(self, desired: Desired) -> None:
+        for name, certificates in self.parts.items():
+            desired.objects.append((DesiredObject.exactly("ClusterTrustBundle", name, files_of(certificates)), [""]))
+        if not self.parts and desired.kept is not None:  # they stay even when there is nothing new to write to them
+            desired.kept = [*desired.kept, *self.existing]
+
+    def outcome(self, written: Written, namespaces: Sequence[str]) -> Outcome:
+        """The same for every namespace."""
+        if self.parts and all(written.outcomes[name].synced for name in self.parts):
+            return Outcome(synced=set(namespaces))
+        return Outcome(behind=set(namespaces) if self.has_main else set())
+
+    def refusal(self, written: Written) -> NotReady | None:
+        refused = ((written.outcomes[name].refused.get(""), part) for name, part in self.parts.items())
+        return next((with_fingerprints(why, part) for why, part in refused if why), None)
+
+    def is_mountable(self, written: Written) -> bool:
+        """Or on its way."""
+        return self.has_main or bool(self.parts and not self.refusal(written))
