@@ -59,6 +59,7 @@ INVALID = [
         for path in ("etc", "/", "/a/../b", "/a:b", "/a\n", "/$(A)")
     ),
     case("Identity", "spec.onConflict", TOKEN, onConflict="keep"),
+    case("Identity", "spec.restart", TOKEN, restart="Always"),
     case("Identity", "spec.env[0].value", TOKEN, env=[{"name": "A", "value": ""}]),
     case("Identity", "spec.env[0].value", TOKEN, env=[{"name": "A"}]),
     case("Identity", "spec.env[0].name", TOKEN, env=[{"name": "A=B", "value": "1"}]),

@@ -27,6 +27,17 @@ clusterTrustBundles:
   # Lets a ClusterCABundle read ClusterTrustBundles, and be delivered as them. Off by default, because it needs permissions.
   enabled: false
 
+# Rolls the workloads that ask for it with `restart: OnChange`. See docs/restarts.md.
+restarts:
+  # Off by default, because it needs permission to patch workloads.
+  enabled: false
+  # How many workloads roll at a time, across the cluster.
+  concurrent: 1
+  # How long contents must stay the same before anything restarts for them.
+  quietSeconds: 30
+  # After this long, a rollout counts as failed.
+  timeoutSeconds: 600
+
 # A built-in CA that gives workloads their certificates.
 issuer:
   # Off by default, because it needs permission to create and update Secrets in every namespace.

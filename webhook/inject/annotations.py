@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from webhook.inject.cache import cached
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
+from webhook.resources.common import RestartPolicy
 from webhook.resources.core import LARGEST_ANNOTATIONS, MOST_SERVICES, ServiceAccount, annotations_that_matter, size_of
 from webhook.resources.kinds import BUNDLES, IDENTITIES, Family
 from webhook.resources.text import closest, quote
@@ -137,6 +138,7 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount, clouds
         warnings=(
             *([] if system_store in ("true", "false") else [unclear]),
             *_dropped_services(on_pod, account),
+            *_ignored_restart(on_pod, account),
             *_mistyped(on_pod, "Pod"),
             *_mistyped(account.annotations, of_account),
             *mistyped_cloud_keys(on_pod, "Pod", "Pod", clouds),
@@ -156,11 +158,19 @@ def _dropped_services(on_pod: Mapping[str, str], account: ServiceAccount) -> Ite
         )
 
 
+def _ignored_restart(on_pod: Mapping[str, str], account: ServiceAccount) -> Iterator[str]:
+    if (value := on_pod.get(names.RESTART, "Never")) not in get_args(RestartPolicy):
+        yield f"Pod annotation {names.RESTART} has no effect. It must be OnChange or Never, not {quote(value)}."
+    if names.RESTART in account.annotations:
+        yield f"ServiceAccount {quote(account.name)} annotation {names.RESTART} has no effect. It belongs on the pod."
+
+
 def _mistyped(annotations: Mapping[str, str], holder: str) -> Iterator[str]:
-    unknown = [key for key in annotations if key not in names.POD_ANNOTATIONS and not key.startswith(_OUR_OWN)]
+    known = *names.POD_ANNOTATIONS, names.SERVICES, names.RESTART
+    unknown = [key for key in annotations if key not in known and not key.startswith(_OUR_OWN)]
     for key in unknown[:_MOST_KEYS_CHECKED]:
         in_our_group = key.startswith(f"{names.GROUP}/")
         if key == names.INJECT:
             yield f"{holder} annotation {key} has no effect. It is a label."
-        elif meant := closest(key, (*names.POD_ANNOTATIONS, names.SERVICES), cutoff=0.6 if in_our_group else 0.85):
+        elif meant := closest(key, known, cutoff=0.6 if in_our_group else 0.85):
             yield f"{holder} annotation {quote(key)} has no effect. Did you mean {quote(meant)}?"

@@ -73,6 +73,7 @@ class Selector(Model, frozen=True, kw_only=True):
 MOUNT_ROOT = "/var/run/identity-webhook"
 
 ConflictPolicy = Literal["Keep", "Replace"]
+RestartPolicy = Literal["OnChange", "Never"]
 _UNIQUE_BY_NAME = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
 
 
@@ -117,6 +118,9 @@ class Spec(Model, frozen=True, kw_only=True):
     skip_env: Annotated[
         tuple[VariableName, ...], Meta(max_length=256), about("Variables it does not set, replace or remove.")
     ] = ()
+    restart: Annotated[
+        RestartPolicy, about("OnChange: roll the workloads whose pods started with older contents. Default: Never.")
+    ] = "Never"
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(has("namespaceSelector"), "is required; {} is every opted-in namespace", "namespaceSelector", "Cluster"),

@@ -17,7 +17,7 @@ TRUST_BUNDLE_KEY = "trustBundle"  # a ClusterTrustBundle counts as an object wit
 
 LARGEST_ANNOTATIONS = 32 * 2**10  # of those that matter to us, on a pod and its ServiceAccount together
 MOST_SERVICES = 32
-_READ = *names.POD_ANNOTATIONS, names.SERVICES
+_READ = *names.POD_ANNOTATIONS, names.SERVICES, names.RESTART
 _CLOUD_PREFIXES = ("azure.workload.identity/", "eks.amazonaws.com/", "cloud.google.com/")
 
 

@@ -19,6 +19,7 @@ SKIP_ENV = f"{GROUP}/skip-env"
 SYSTEM_STORE = f"{GROUP}/system-store"
 POD_ANNOTATIONS = (CA_BUNDLES, IDENTITIES, SKIP_CONTAINERS, SKIP_ENV, SYSTEM_STORE)
 SERVICES = f"{GROUP}/services"  # on a ServiceAccount
+RESTART = f"{GROUP}/restart"  # on a pod alone
 
 INJECTED = f"{GROUP}/injected"
 REFRESHED = f"{GROUP}/refreshed"

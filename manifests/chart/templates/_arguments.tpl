@@ -18,6 +18,18 @@
 {{- if (.clusterTrustBundles).enabled }}
 - --cluster-trust-bundles
 {{- end }}
+{{- if (.restarts).enabled }}
+- --restarts
+{{- with .restarts.concurrent }}
+- --restarts-concurrent={{ int . }}
+{{- end }}
+{{- with .restarts.quietSeconds }}
+- --restarts-quiet={{ int . }}
+{{- end }}
+{{- with .restarts.timeoutSeconds }}
+- --restarts-timeout={{ int . }}
+{{- end }}
+{{- end }}
 {{- if include "identity-webhook.hasIssuer" $ }}
 - --issuer
 {{- with .issuer.trustDomain }}

@@ -56,6 +56,27 @@ rules:
     resourceNames: [bundles.identity-webhook.io/*]
     verbs: [attest]
   {{- end }}
+  {{- if (.Values.restarts).enabled }}
+  {{- if not .Values.admissionPolicy.enabled }}
+  {{- fail (print
+    "restarts.enabled needs admissionPolicy.enabled: without that policy, the webhook could change any workload and create any pod. "
+    "Turn the policy on, or restarts off."
+  ) }}
+  {{- end }}
+  # Restarts. The admission policy confines the patch to one field, and the pod to a dry run.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [get, patch]
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  {{- end }}
   {{- if include "identity-webhook.hasIssuer" . }}
   {{- if not .Values.admissionPolicy.enabled }}
   {{- fail (print
