@@ -299,6 +299,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               usage:
                 type: string
                 enum:
@@ -840,6 +846,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               usage:
                 type: string
                 enum:
@@ -1380,6 +1392,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               purpose:
                 type: string
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -2086,6 +2104,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               purpose:
                 type: string
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -2981,6 +3005,14 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets]
+        operations: [UPDATE]
+      - apiGroups: [argoproj.io]
+        apiVersions: ["*"]
+        resources: [rollouts]
         operations: [UPDATE]
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
@@ -3028,6 +3060,12 @@ spec:
         [variables.new.metadata, variables.old.metadata].map(side, side.filter(field,
           !(field in ['managedFields', 'resourceVersion', 'generation'])
           && variables.new.metadata[?field] != variables.old.metadata[?field]))
+    - name: isServed
+      expression: |-
+        !variables.atHome && !(request.namespace in [])
+        && namespaceObject.metadata.?labels[?'identity-webhook.io/inject'].orValue('') in ['enabled', 'best-effort']
+    - name: isRestart
+      expression: request.resource.group in ['apps', 'argoproj.io']
   validations:
     - message: identity-webhook may write only objects labelled app.kubernetes.io/managed-by=identity-webhook
       reason: Forbidden
@@ -3069,9 +3107,7 @@ spec:
         || request.name in ['identity-webhook-tls', 'identity-webhook-issuer'] || variables.hasGrant
     - message: identity-webhook may issue Secrets only in a namespace that has opted in and is not among excludeNamespaces
       reason: Forbidden
-      expression: |-
-        !variables.isIssued || (!(request.namespace in [])
-          && namespaceObject.metadata.?labels[?'identity-webhook.io/inject'].orValue('') in ['enabled', 'best-effort'])
+      expression: "!variables.isIssued || variables.isServed"
     - message: identity-webhook may issue only mutable, Opaque Secrets named identity-webhook-issued-*, with a certificate's files
       reason: Forbidden
       expression: |-
@@ -3093,11 +3129,42 @@ spec:
     - message: identity-webhook may change only the annotation identity-webhook.io/refreshed of a pod
       reason: Forbidden
       expression: |-
-        variables.resource != 'pods' || (variables.new.spec == variables.old.spec
+        variables.resource != 'pods' || request.operation == 'CREATE' || (variables.new.spec == variables.old.spec
           && variables.changedMetadata.all(fields, fields.all(field, field == 'annotations'))
           && [variables.new, variables.old].all(version, version.metadata.?annotations.orValue({}).all(key,
             key == 'identity-webhook.io/refreshed'
             || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])))
+    - message: identity-webhook may create a pod only as a dry run, in a namespace that it serves
+      reason: Forbidden
+      expression: variables.resource != 'pods' || request.operation != 'CREATE' || (request.dryRun && variables.isServed)
+    - message: identity-webhook may restart workloads only in a namespace that has opted in and is not among excludeNamespaces
+      reason: Forbidden
+      expression: "!variables.isRestart || variables.isServed"
+    # The API server itself counts a DaemonSet's templates in that annotation, whatever a client sends.
+    - message: identity-webhook may not change the metadata of a workload
+      reason: Forbidden
+      expression: |-
+        !variables.isRestart || (variables.changedMetadata.all(fields, fields.all(field, field == 'annotations'))
+          && [variables.new, variables.old].all(version, version.metadata.?annotations.orValue({}).all(key,
+            (variables.resource == 'daemonsets' && key == 'deprecated.daemonset.template.generation')
+            || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])))
+    - message: identity-webhook may change only the annotation kubectl.kubernetes.io/restartedAt of a workload's template
+      reason: Forbidden
+      expression: |-
+        request.resource.group != 'apps' || [variables.new.spec, variables.old.spec].all(spec,
+          spec.all(field, field == 'template' || variables.new.spec[?field] == variables.old.spec[?field])
+          && variables.new.spec.template.spec == variables.old.spec.template.spec
+          && spec.template.metadata.all(field, field == 'annotations'
+            || variables.new.spec.template.metadata[?field] == variables.old.spec.template.metadata[?field])
+          && spec.template.metadata.?annotations.orValue({}).all(key, key == 'kubectl.kubernetes.io/restartedAt'
+            || variables.new.spec.template.metadata.?annotations[?key]
+              == variables.old.spec.template.metadata.?annotations[?key]))
+    - message: identity-webhook may change only spec.restartAt of a Rollout
+      reason: Forbidden
+      expression: |-
+        variables.resource != 'rollouts' || [variables.new, variables.old].all(version,
+          version.all(field, field in ['metadata', 'spec'] || variables.new[?field] == variables.old[?field])
+          && version.spec.all(field, field == 'restartAt' || variables.new.spec[?field] == variables.old.spec[?field]))
     - message: identity-webhook may change only caBundle in its registration
       reason: Forbidden
       expression: |-

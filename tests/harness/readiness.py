@@ -9,14 +9,17 @@ READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status
 
 
 @contextmanager
-def pods_become_ready(cluster, namespace):
+def pods_become_ready(cluster, *namespaces, but=lambda pod: False):
     done = threading.Event()
 
     def report():
+        pending = {"fieldSelector": "status.phase=Pending"}
         while not done.wait(0.1):
-            for each in cluster.api.list("Pod", namespace):
-                with suppress(ApiError):
-                    cluster.api.patch("Pod", each["metadata"]["name"], namespace, READY, subresource="status")
+            for each in cluster.api.request("GET", "/api/v1/pods", params=pending)["items"]:
+                name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
+                if namespace in namespaces and not but(each):
+                    with suppress(ApiError):
+                        cluster.api.patch("Pod", name, namespace, READY, subresource="status")
 
     thread = threading.Thread(target=report)
     thread.start()

@@ -17,15 +17,18 @@ class _DeclaredData(DataReader):
         return self._state.declared_data.get(ref)
 
 
-async def build_statuses(state: State) -> None:
-    builder = Builder(state, _DeclaredData(state))
+async def build_statuses(state: State, sources: DataReader | None = None) -> None:
+    """Without `sources`, it reads only those that the files define."""
+    builder = Builder(state, sources or _DeclaredData(state))
     for resource in filter(merged_spec, state.catalog):
         if resource.key in state.declared:
             build, status = await builder.build(resource), BundleStatus()
             if build.contents:
                 status = BundleStatus(built=True, digest=build.contents.digest)
             # A source that no file defines may well be in the cluster.
-            elif build.problem and (build.problem.reason is not Reason.SOURCE_MISSING or _lacks_a_key(state, resource)):
+            elif build.problem and (
+                sources or build.problem.reason is not Reason.SOURCE_MISSING or _lacks_a_key(state, resource)
+            ):
                 status = _failed(build.problem, resource.generation)
             state.catalog.put(replace(resource, status=status))
 

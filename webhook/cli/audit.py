@@ -1,7 +1,10 @@
 """`audit`: running pods that were missed or are out of date."""
 
 import asyncio
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
@@ -10,11 +13,14 @@ from rich.progress import MofNCompleteColumn, Progress
 from webhook.cli import options
 from webhook.cli.inputs import open_cluster
 from webhook.cli.output import error, note, warn, write_json
+from webhook.cli.preview import show_preview
 from webhook.cli.screen import columns, show, text
 from webhook.inject.annotated import CloudAnnotations
-from webhook.inspection.audit import Scan, scan
+from webhook.inspection.audit import AuditedWorkload, Scan, scan
 from webhook.inspection.cluster import ClusterView
-from webhook.inspection.restart import AuditedWorkload, obstacle, rehearse, restart_workload
+from webhook.inspection.preview import Preview, preview
+from webhook.inspection.restart import Obstacle, rehearse, restart_workload, rollout_failure
+from webhook.inspection.running import OnProgress
 from webhook.resources.text import count, quote
 
 
@@ -23,6 +29,13 @@ def audit(
     restart: Annotated[bool, typer.Option("--restart", help="Roll the workloads found, one at a time.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --restart: do not ask.")] = False,
     timeout: Annotated[float, typer.Option(min=1, help="With --restart: seconds to wait for each rollout.")] = 600,
+    as_if_enabled: Annotated[
+        bool, typer.Option("--as-if-enabled", help="Change nothing, and show what labelling would do to these pods.")
+    ] = False,
+    config: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="With --as-if-enabled: as if this were applied too. Repeatable."),
+    ] = None,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.ReportFormat = "text",
@@ -31,15 +44,27 @@ def audit(
     clouds: CloudAnnotations | None = None,
 ) -> None:
     """Find running pods that were missed or are out of date."""
+    if as_if_enabled and restart:
+        raise typer.BadParameter("changes nothing, so it cannot go with --restart.", param_hint="--as-if-enabled")
+    if config and not as_if_enabled:
+        raise typer.BadParameter("needs --as-if-enabled.", param_hint="--config")
 
     async def look() -> Scan:
         async with open_cluster(kubeconfig, context, namespace, clouds) as view:
-            return await _scan_with_progress(view, "" if all_namespaces else view.namespace)
+            with _progress_bar() as progress:
+                return await scan(view, "" if all_namespaces else view.namespace, progress)
+
+    async def look_ahead() -> Preview:
+        async with open_cluster(kubeconfig, context, namespace, clouds) as view:
+            with _progress_bar() as progress:
+                return await preview(view, "" if all_namespaces else view.namespace, config or (), progress)
 
     async def roll(findings: list[AuditedWorkload]) -> None:
         async with open_cluster(kubeconfig, context, namespace, clouds) as view:
             await _restart_each(view, findings, timeout)
 
+    if as_if_enabled:
+        _report_preview(asyncio.run(look_ahead()), output == "json")
     result = asyncio.run(look())
     if output == "text" or (restart and not yes):
         _show(result, as_notes=output == "json")
@@ -54,28 +79,49 @@ def audit(
         raise typer.Exit(1)
 
 
-async def _scan_with_progress(view: ClusterView, namespace: str) -> Scan:
+@contextmanager
+def _progress_bar() -> Iterator[OnProgress]:
     console, parts = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Checking pods", total=None)
-        return await scan(view, namespace, lambda seen, total: bar.update(task, completed=seen, total=total))
+        task = bar.add_task("Reading the cluster", total=None)
+        yield lambda doing, done, total: bar.update(task, description=doing, completed=done, total=total)
+
+
+def _report_preview(result: Preview, as_json: bool) -> NoReturn:
+    if as_json:
+        write_json(result)
+    else:
+        show_preview(result)
+    _warn_of_unchecked(result.not_checked)
+    raise typer.Exit(1 if result.refused or result.not_checked else 0)
 
 
 async def _restart_each(view: ClusterView, findings: list[AuditedWorkload], seconds: float) -> None:
     """Stops at the first that does not roll out, since whatever is wrong may hit the others too."""
     for finding in findings:
         await view.prepare(finding.namespace)
-        # Asked again, as the last rollout may have taken minutes.
-        if why := await obstacle(view, finding) or await rehearse(view, finding):
+        try:
+            restartable = await finding.restartable(view)  # asked again, as the last rollout may have taken minutes
+            await rehearse(view, restartable)
+        except Obstacle as why:
             note(f"Will not restart {finding}: {why}.")
             continue
         note(f"Restarting {finding}...")
-        if not await restart_workload(view, finding, seconds):
+        await restart_workload(view.client, restartable.workload)
+        if failure := await rollout_failure(view.client, finding.kind, finding.namespace, finding.name, seconds):
+            error(f"{finding} did not roll out: {failure}. No other workload was restarted after it.")
             which = f"-n {finding.namespace} {finding.kind.lower()}/{finding.name}"
-            error(f"{finding} did not roll out in {seconds:g} s, so no other workload was restarted after it.")
-            note(f"Follow it with: kubectl rollout status {which}")
-            note(f"Go back with: kubectl rollout undo {which}")
+            if finding.kind == "Rollout":
+                note(f"Follow it with: kubectl describe {which}")
+            else:
+                note(f"Follow it with: kubectl rollout status {which}")
+                note(f"Go back with: kubectl rollout undo {which}")
             return
+
+
+def _warn_of_unchecked(not_checked: dict[str, int]) -> None:
+    for why, number in not_checked.items():
+        warn(f"{count(number, 'pod')} not checked: {why}.")
 
 
 def _show(result: Scan, as_notes: bool = False) -> None:
@@ -87,8 +133,7 @@ def _show(result: Scan, as_notes: bool = False) -> None:
             (text(each.kind, "red" if each.kind == "would-fail" else "yellow"), text(each)) for each in finding.problems
         ]
         show(text(finding, "bold"), columns(*rows, indent=2))
-    for why, number in result.not_checked.items():
-        warn(f"{count(number, 'pod')} not checked: {why}.")
+    _warn_of_unchecked(result.not_checked)
     where = f"namespace {quote(result.namespace)}" if result.namespace else "all namespaces"
     verdict = f"{count(len(result.findings), 'workload')} to look at" if result.findings else "nothing to report"
     note(f"Checked {count(result.checked, 'opted-in pod')} in {where}: {verdict}.")

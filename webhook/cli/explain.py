@@ -19,12 +19,13 @@ from webhook.inject.pod import Pod
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.explanation import ExplainedCandidate, Explanation, IssuedCertificate, explain_workload
 from webhook.inspection.manifest import find_workloads
+from webhook.inspection.rolling import with_its_template
 from webhook.inspection.view import View
 from webhook.kube import apis
 from webhook.resources.core import Json
 from webhook.resources.text import InputError, quote
 
-_APIS = {"Pod": apis.PODS, **apis.WORKLOADS}
+_APIS = {"Pod": apis.PODS, **apis.WORKLOADS, "Rollout": apis.ROLLOUTS}
 _SHORT = {
     "po": "Pod",
     "deploy": "Deployment",
@@ -33,6 +34,7 @@ _SHORT = {
     "rs": "ReplicaSet",
     "rc": "ReplicationController",
     "cj": "CronJob",
+    "ro": "Rollout",
 }
 _KINDS = _SHORT | {word: kind for kind, api in _APIS.items() for word in (kind.lower(), api.plural)}
 
@@ -91,7 +93,7 @@ async def _fetch(view: View, target: str) -> Json:
     found = await view.client.find(_APIS[kind].path(view.namespace, name), Json)
     if found is None:
         raise InputError(f"{kind} {quote(name)} is not in namespace {quote(view.namespace)}.")
-    return found
+    return await with_its_template(view.client, found) if kind == "Rollout" else found
 
 
 _DIFF_MARGIN = len("  + mount  ")

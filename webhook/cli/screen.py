@@ -33,9 +33,19 @@ def width() -> int:
     return console.width if console.is_terminal or "COLUMNS" in os.environ else _PIPE_WIDTH
 
 
-def show(*parts: RenderableType) -> None:
+def room() -> int | None:
+    """How many lines fit between a command and the next prompt. None: a pipe or a file takes them all."""
+    console = Console()
+    return console.height - 2 if console.is_terminal else None
+
+
+def lines_of(*parts: RenderableType) -> list[str]:
     console = Console(highlight=False, width=width())
     with console.capture() as captured:
         for part in parts:
             console.print(part)
-    write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    return [line.rstrip() for line in captured.get().splitlines()]
+
+
+def show(*parts: RenderableType) -> None:
+    write("".join(f"{line}\n" for line in lines_of(*parts)))

@@ -1,40 +1,54 @@
-"""Pages through pods, and asks admission about each again."""
+"""Asks admission again about each running pod, and groups what it finds by workload."""
 
 import logging
-from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from webhook.inject.pod import Pod, PodMetadata
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inspection.cluster import ClusterView
-from webhook.inspection.drift import Drift, drift
+from webhook.inspection.drift import Drift, DriftKind, drift
 from webhook.inspection.registration import intended_opt_in
-from webhook.inspection.restart import AuditedWorkload, obstacle
-from webhook.kube import apis
-from webhook.kube.decoding import Unreadable, decode_item
-from webhook.kube.lookups import top_owner
-from webhook.resources.core import Object, Owner
-from webhook.resources.text import InputError, quote
+from webhook.inspection.restart import Obstacle, Restartable, check
+from webhook.inspection.running import OnProgress, Owned, StoredPod, ask_each, prepare, running_pods, workloads_of
+from webhook.kube.decoding import Unreadable
+from webhook.resources.core import Owner
+from webhook.resources.text import count
 
 log = logging.getLogger(__name__)
 
-OnProgress = Callable[[int, int], None]  # the pods seen so far, and how many there are
+
+class DriftedPods(Struct):
+    kind: DriftKind
+    detail: str
+    pods: list[str]
+
+    def __str__(self) -> str:
+        return f"{count(len(self.pods), 'pod')}: {self.detail}"
 
 
-class _StoredMetadata(PodMetadata, rename="camel"):
-    namespace: str = ""
-    creation_timestamp: str = ""
-    deletion_timestamp: str | None = None
+class AuditedWorkload(Struct, rename="camel"):
+    namespace: str
+    api_version: str
+    kind: str
+    name: str
+    problems: list[DriftedPods] = []
+    cannot_restart: str | None = None
 
+    def add(self, pod: str, drift: Drift) -> None:
+        for problem in self.problems:
+            if (problem.kind, problem.detail) == drift:
+                problem.pods.append(pod)
+                return
+        self.problems.append(DriftedPods(*drift, [pod]))
 
-class _Status(Struct):
-    phase: str = ""
+    async def restartable(self, view: ClusterView) -> Restartable:
+        """Or raises an Obstacle."""
+        is_only_incomplete = all(problem.kind == "incomplete" for problem in self.problems)
+        return await check(view, self.namespace, Owner(self.api_version, self.kind, self.name, ""), is_only_incomplete)
 
-
-class _StoredPod(Pod):
-    metadata: _StoredMetadata = field(default_factory=_StoredMetadata)
-    status: _Status = field(default_factory=_Status)
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 class Scan(Struct, rename="camel"):
@@ -44,50 +58,41 @@ class Scan(Struct, rename="camel"):
     findings: list[AuditedWorkload] = []
 
 
+class _Drifted(NamedTuple):
+    owned: Owned
+    pod: str
+    drift: Drift
+
+
 async def scan(view: ClusterView, namespace: str, progress: OnProgress) -> Scan:
-    await view.prepare(namespace)
-    if namespace and not await view.client.find(apis.NAMESPACES.path(name=namespace), Object):
-        raise InputError(f"Namespace {quote(namespace)} does not exist.")
+    await prepare(view, namespace)
     if view.webhooks == []:
         log.warning("The webhook is not registered, so no new pod is injected. Run: identity-webhook doctor")
-    result, drifted = Scan(namespace), list[tuple[str, Owner, str, Drift]]()
-    async for pod in _pods(view, namespace, progress):
+    result, drifted = Scan(namespace), list[_Drifted]()
+    async for pod in running_pods(view, namespace, progress):
         if isinstance(pod, Unreadable):
             if (await view.state.read_namespace(pod.namespace)).opted_in:
                 unread = Drift("would-fail", f"The pod cannot be read: {pod.problem}")
-                drifted.append((pod.namespace, Owner("v1", "Pod", pod.name, ""), pod.name, unread))
+                drifted.append(_Drifted(Owned.of(pod), pod.name, unread))
             continue
-        if not await _should_have_been_served(view, pod):
+        if not await is_served(view, pod):
             continue
         if why := view.cannot_judge(pod):
             result.not_checked[why] = result.not_checked.get(why, 0) + 1
             continue
         result.checked += 1
         if found := await _drift(view, pod):
-            owner = pod.controller or Owner("v1", "Pod", pod.display_name, "")
-            drifted.append((pod.metadata.namespace, owner, pod.display_name, found))
-    result.findings = await _by_workload(view, drifted)
+            drifted.append(_Drifted(Owned.of(pod), pod.display_name, found))
+    result.findings = await _by_workload(view, drifted, progress)
     return result
 
 
-async def _pods(view: ClusterView, namespace: str, progress: OnProgress) -> AsyncIterator[_StoredPod | Unreadable]:
-    seen = 0
-    # No field selector: with one, the server does not say how many pods remain.
-    async for page in view.client.pages(apis.PODS.path(namespace), _StoredPod):
-        for data in page.items or ():
-            yield decode_item(data, _StoredPod)
-        seen += len(page.items or ())
-        progress(seen, seen + page.metadata.remaining_item_count)
-
-
-async def _should_have_been_served(view: ClusterView, pod: _StoredPod) -> bool:
-    if pod.metadata.deletion_timestamp or pod.status.phase in ("Succeeded", "Failed"):
-        return False
+async def is_served(view: ClusterView, pod: StoredPod) -> bool:
     namespace = await view.state.read_namespace(pod.metadata.namespace)
     return namespace.opted_in and intended_opt_in(namespace, pod, view.webhooks).mode != "off"
 
 
-async def _drift(view: ClusterView, pod: _StoredPod) -> Drift | None:
+async def _drift(view: ClusterView, pod: StoredPod) -> Drift | None:
     try:
         return drift(pod, pod.metadata.creation_timestamp, await view.admission.admit(pod, pod.metadata.namespace))
     except Refusal as refusal:
@@ -96,15 +101,20 @@ async def _drift(view: ClusterView, pod: _StoredPod) -> Drift | None:
         return Drift("would-fail", str(refusal))
 
 
-async def _by_workload(view: ClusterView, drifted: list[tuple[str, Owner, str, Drift]]) -> list[AuditedWorkload]:
-    tops: dict[tuple[str, Owner], Owner] = {}
-    findings: dict[tuple[str, str, str], AuditedWorkload] = {}
-    for namespace, owner, pod, found in drifted:
-        if (namespace, owner) not in tops:
-            tops[namespace, owner] = await top_owner(view.client, namespace, owner)
-        top = tops[namespace, owner]
-        finding = AuditedWorkload(namespace, top.api_version, top.kind, top.name)
-        findings.setdefault((namespace, top.kind, top.name), finding).add(pod, found)
-    for finding in findings.values():
-        finding.cannot_restart = await obstacle(view, finding)
-    return [findings[key] for key in sorted(findings)]
+async def _by_workload(view: ClusterView, drifted: list[_Drifted], progress: OnProgress) -> list[AuditedWorkload]:
+    workloads = await workloads_of(view, {each.owned for each in drifted}, progress)
+    findings = {
+        each: AuditedWorkload(each.namespace, each.owner.api_version, each.owner.kind, each.owner.name)
+        for each in sorted(workloads.values(), key=lambda each: each.order)
+    }
+    for each in drifted:
+        findings[workloads[each.owned]].add(each.pod, each.drift)
+
+    async def look_for_obstacle(workload: Owned) -> None:
+        try:
+            await findings[workload].restartable(view)
+        except Obstacle as why:
+            findings[workload].cannot_restart = str(why)
+
+    await ask_each(findings, look_for_obstacle, "Checking workloads", progress)
+    return list(findings.values())

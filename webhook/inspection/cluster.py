@@ -69,7 +69,19 @@ _HIDDEN_CLUSTER_KINDS = "you may not list ClusterCABundles and ClusterIdentities
 _LEASE_AGE = timedelta(minutes=1)  # with room for the caller's clock
 
 
-class ClusterView(View):
+class LiveView(View):
+    """One that can ask the API server."""
+
+    client: Client
+
+    async def has_leader(self) -> bool:
+        lease = await self.client.find(apis.LEASES.path(self.state.home, names.PRODUCT), Json) or {}
+        spec = lease.get("spec", {})
+        renewed = spec.get("holderIdentity") and spec.get("renewTime")
+        return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) <= _LEASE_AGE
+
+
+class ClusterView(LiveView):
     state: Snapshot
 
     def __init__(
@@ -80,6 +92,7 @@ class ClusterView(View):
         super().__init__(state, admission, namespace or client.namespace, installation.webhooks)
         self.client, self.installation = client, installation
         self.knows_clouds = clouds is not None
+        self.has_restarts = "--restarts" in installation.arguments if installation.deployment else None
         self._prepared: set[str] = set()
 
     async def load_cluster_kinds(self) -> str | None:
@@ -91,12 +104,6 @@ class ClusterView(View):
                 raise
             self.sees_cluster_kinds = False
         return None if self.sees_cluster_kinds else _HIDDEN_CLUSTER_KINDS
-
-    async def has_leader(self) -> bool:
-        lease = await self.client.find(apis.LEASES.path(self.state.home, names.PRODUCT), Json) or {}
-        spec = lease.get("spec", {})
-        renewed = spec.get("holderIdentity") and spec.get("renewTime")
-        return bool(renewed) and datetime.now(UTC) - datetime.fromisoformat(renewed) <= _LEASE_AGE
 
     def cannot_judge(self, pod: Pod) -> str | None:
         record = read_record(pod.annotations)

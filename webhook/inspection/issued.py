@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from webhook.inspection.cluster import ClusterView, unless_forbidden
+from webhook.inspection.cluster import LiveView, unless_forbidden
 from webhook.issuer.requests import PodCertificateRequest
 from webhook.issuer.workload import OVERDUE_AT
 from webhook.kube.lookups import pod_certificate_api
@@ -36,7 +36,7 @@ def secret_problem(secret: DataObject | None) -> str | None:
     return "overdue" if now - leaf.not_before >= (leaf.not_after - leaf.not_before) * OVERDUE_AT else None
 
 
-async def why_not_issued(view: ClusterView, identity: Resource, namespace: str, account: str) -> str | None:
+async def why_not_issued(view: LiveView, identity: Resource, namespace: str, account: str) -> str | None:
     """What could leave a new pod without a valid certificate. A dry run shows none of it, since it issues nothing."""
     if issuer_problem(identity):
         return "the issuer is not ready"
@@ -45,7 +45,7 @@ async def why_not_issued(view: ClusterView, identity: Resource, namespace: str, 
     return await _why_not_signed(view, identity, namespace)
 
 
-async def _why_no_secret(view: ClusterView, identity: Resource, namespace: str, name: str) -> str | None:
+async def _why_no_secret(view: LiveView, identity: Resource, namespace: str, name: str) -> str | None:
     with unless_forbidden():
         problem = secret_problem(await view.state.read_data("Secret", namespace, name))
         return None if problem in (None, "overdue") else f"Secret {quote(name)} is {problem}"
@@ -53,7 +53,7 @@ async def _why_no_secret(view: ClusterView, identity: Resource, namespace: str, 
     return None if ready and ready.status == "True" else f"{identity} is not Ready, and you may not read their Secret"
 
 
-async def _why_not_signed(view: ClusterView, identity: Resource, namespace: str) -> str | None:
+async def _why_not_signed(view: LiveView, identity: Resource, namespace: str) -> str | None:
     with unless_forbidden():
         if not await view.state.read_data("ConfigMap", namespace, identity.generated_name):
             return f"the roots' ConfigMap {quote(identity.generated_name)} is missing"
@@ -66,7 +66,7 @@ async def _why_not_signed(view: ClusterView, identity: Resource, namespace: str)
     return None
 
 
-async def _has_unanswered_requests(view: ClusterView, namespace: str) -> bool:
+async def _has_unanswered_requests(view: LiveView, namespace: str) -> bool:
     if api := await pod_certificate_api(view.client):
         now, ours = datetime.now(UTC), f"spec.signerName={names.SIGNER}"
         async for request in view.client.items(api.path(namespace), PodCertificateRequest, fieldSelector=ours):

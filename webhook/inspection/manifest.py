@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jsonpatch
 import msgspec
@@ -24,6 +24,7 @@ from webhook.resources.workloads import (
     title,
 )
 from webhook.state.files import FileState, convert
+from webhook.state.state import State
 
 log = logging.getLogger(__name__)
 
@@ -116,12 +117,18 @@ def _warn_of_absent_templates(documents: list[Json], name: str, workloads: list[
 
 
 async def _adopt(documents: list[Json], name: str, view: View, namespaces: set[str]) -> None:
-    """Over what is known already, as `kubectl apply` would."""
     state, declared = view.state, FileState(view.state.home, view.namespace)
     if problems := declared.add(list(filter(_decides, objects_in(documents))), name):
         raise InputError("\n".join(problems))  # or its pods would get another identity in this one's place
     # One that is sealed or holds placeholders is not for us to judge, and an empty one is for something else to fill.
     declared.add([each for each in objects_in(documents) if group_and_kind(each) in _DATA], name)
+    await apply_over(state, declared, namespaces)
+    if declared.declared or declared.declared_data or declared.namespaces:  # those of --config are built already
+        await build_declared(state)
+
+
+async def apply_over(state: State, declared: FileState, namespaces: set[str]) -> None:
+    """As `kubectl apply` would. Of Namespaces and ServiceAccounts, it takes only those of `namespaces`."""
     state.declared_data |= {key: each for key, each in declared.declared_data.items() if each.contents(key[0])}
     for namespace in namespaces & declared.namespaces.keys():
         known = await state.read_namespace(namespace)
@@ -136,10 +143,8 @@ async def _adopt(documents: list[Json], name: str, view: View, namespaces: set[s
         same = state.catalog.get(resource.key)
         # An equal one has a status too, though a failure may be cured by what comes with it.
         if same is None or same.spec != resource.spec or same.status.built is False:
-            state.catalog.put(resource)
+            state.catalog.put(replace(resource, uid=same.uid) if same else resource)  # which leads to its history
             state.declared.add(resource.key)
-    if declared.declared or declared.declared_data or declared.namespaces:  # those of --config are built already
-        await build_declared(state)
 
 
 def _decides(document: Json) -> bool:

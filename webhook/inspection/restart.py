@@ -1,156 +1,130 @@
-"""What `audit` finds for one workload, whether a restart would help, and the restart.
+"""Whether a workload is safe to restart, and the restart. `audit --restart` and the leader both come through here.
 
 A pod that runs with an old bundle is better than no pod. The restart is this package's only write.
 """
 
 import asyncio
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from msgspec import Struct
-
+from webhook.inject.decision import Decision
 from webhook.inject.pod import Pod
-from webhook.inspection.cluster import ClusterView
-from webhook.inspection.drift import Drift, DriftKind, drift, incompleteness, mounted_by_pods
+from webhook.inspection.cluster import LiveView, unless_forbidden
+from webhook.inspection.drift import drift, incompleteness, mounted_by_pods
 from webhook.inspection.issued import why_not_issued
 from webhook.inspection.manifest import Workload
+from webhook.inspection.rolling import RollingWorkload, can_roll, read_workload, template_of
 from webhook.kube import apis
-from webhook.kube.apis import WORKLOADS
+from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
-from webhook.resources.core import Json, Object
-from webhook.resources.fields import is_object_name
+from webhook.resources.core import Json, Object, Owner
 from webhook.resources.kinds import Resource, issued_spec
-from webhook.resources.text import InputError, count, quote
+from webhook.resources.text import InputError, quote
 from webhook.state.files import convert
-
-
-class DriftedPods(Struct):
-    kind: DriftKind
-    detail: str
-    pods: list[str]
-
-    def __str__(self) -> str:
-        return f"{count(len(self.pods), 'pod')}: {self.detail}"
-
-
-class AuditedWorkload(Struct, rename="camel"):
-    namespace: str
-    api_version: str
-    kind: str
-    name: str
-    problems: list[DriftedPods] = []
-    cannot_restart: str | None = None
-
-    @property
-    def path(self) -> str:
-        return WORKLOADS[self.kind].path(self.namespace, self.name)
-
-    def add(self, pod: str, drift: Drift) -> None:
-        for problem in self.problems:
-            if (problem.kind, problem.detail) == drift:
-                problem.pods.append(pod)
-                return
-        self.problems.append(DriftedPods(*drift, [pod]))
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
-
-
-_ROLLING = ("Deployment", "StatefulSet", "DaemonSet")
-
-
-async def obstacle(view: ClusterView, finding: AuditedWorkload) -> str | None:
-    """What speaks against it, from reading alone."""
-    if finding.kind == "Pod":
-        return "nothing would replace a bare pod, so re-create it yourself"
-    if finding.api_version != "apps/v1" or finding.kind not in _ROLLING:
-        return "it has no rolling restart"
-    workload = await view.client.find(finding.path, Json) if is_object_name(finding.name) else None
-    if workload is None:
-        return "it no longer exists"
-    if why := _against_its_strategy(workload["spec"]):
-        return why
-    try:
-        template = Workload.of(workload, finding.namespace)
-        assert template
-        decision = await view.admission.admit(template.pod, finding.namespace)
-    except InputError:
-        return "its new pods could not be injected, so fix that first"
-    if incompleteness(decision) and all(problem.kind == "incomplete" for problem in finding.problems):
-        return "its new pods would be no different, so change its template or the object first"
-    if stale := next((each for each in decision.resources if each.is_stale_in(finding.namespace)), None):
-        return f"its new pods would get an outdated copy of {stale}, so fix that first"
-    for identity in filter(issued_spec, decision.resources):
-        if why := await why_not_issued(view, identity, finding.namespace, template.pod.spec.account_name):
-            return f"its new pods might get no valid certificate, since {why}. Run: identity-webhook doctor"
-    return await _missing_mount(view, finding.namespace, decision.resources)
-
-
-async def rehearse(view: ClusterView, finding: AuditedWorkload) -> str | None:
-    """Creates one of its pods as a dry run, which shows that the webhook is up and that no policy objects."""
-    spec = (await view.client.get(finding.path, Json))["spec"]
-    template = spec["template"]
-    claims = [{"name": claim["metadata"]["name"], "emptyDir": {}} for claim in spec.get("volumeClaimTemplates", ())]
-    own = [each for each in template["spec"].get("volumes", ()) if all(each["name"] != c["name"] for c in claims)]
-    body = {
-        "metadata": template["metadata"] | {"generateName": f"{finding.name[:50]}-dry-run-"},
-        "spec": template["spec"] | {"volumes": own + claims},
-    }
-    try:
-        created = await view.client.create(apis.PODS.path(finding.namespace), body, Json, dryRun="All")
-    except ApiError as error:
-        return f"a dry run of its pod failed: {error}"
-    pod = convert(created, Pod)
-    found = drift(pod, created["metadata"]["creationTimestamp"], await view.admission.admit(pod, finding.namespace))
-    if found and found.kind != "incomplete":
-        return f"a dry run of its pod came back no better ({found.kind}). Run: identity-webhook doctor"
-    return None
-
-
-def _against_its_strategy(spec: Json) -> str | None:
-    strategy = spec.get("strategy") or spec.get("updateStrategy", {})
-    if spec.get("paused"):
-        return "it is paused"
-    if strategy.get("type") == "Recreate":
-        return "its Recreate strategy would stop all its pods at once, so choose the moment yourself"
-    if strategy.get("type") == "OnDelete" or strategy.get("rollingUpdate", {}).get("partition"):
-        return "its update strategy leaves some pods to you"
-    return None
-
-
-async def _missing_mount(view: ClusterView, namespace: str, resources: list[Resource]) -> str | None:
-    for kind, name in filter(None, map(mounted_by_pods, resources)):
-        try:
-            path = view.state.trust_bundles.api_of(kind).path(namespace if kind in apis.DATA else "", name)
-            if not await view.client.find(path, Object):
-                return f"its new pods would wait for {kind} {quote(name)}, which does not exist"
-        except ApiError as error:
-            if error.status != 403:  # someone who may restart workloads need not be allowed Secrets
-                raise
-    return None
-
 
 _POLL_SECONDS = 1
 
 
-async def restart_workload(view: ClusterView, finding: AuditedWorkload, seconds: float) -> bool:
-    """As `kubectl rollout restart` does, and then waits as `kubectl rollout status` does."""
-    stamp = {"kubectl.kubernetes.io/restartedAt": datetime.now(UTC).isoformat(timespec="milliseconds")}
-    await view.client.patch(finding.path, {"spec": {"template": {"metadata": {"annotations": stamp}}}})
+class Obstacle(Exception):
+    """Why a workload is left alone. It reads after "Will not restart it: "."""
+
+
+class Restartable(NamedTuple):
+    workload: RollingWorkload
+    template: Workload
+    decision: Decision  # for its new pods
+
+
+async def find_rolling(client: Client, namespace: str, owner: Owner) -> RollingWorkload:
+    """The workload, unless its kind or its strategy rules out a restart."""
+    if owner.kind == "Pod":
+        raise Obstacle("nothing would replace a bare pod, so re-create it yourself")
+    if not can_roll(owner.api_version, owner.kind):
+        raise Obstacle("it has no rolling restart")
+    try:
+        workload = await read_workload(client, owner.kind, namespace, owner.name)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise Obstacle("reading it is forbidden") from error
+    except InputError as error:
+        raise Obstacle(f"it cannot be read: {str(error).rstrip('.')}") from error
+    if workload is None:
+        raise Obstacle("it no longer exists")
+    if why := workload.against_restart:
+        raise Obstacle(why)
+    return workload
+
+
+async def check(view: LiveView, namespace: str, owner: Owner, is_only_incomplete: bool = False) -> Restartable:
+    """Raises the Obstacle that reading alone can find."""
+    workload = await find_rolling(view.client, namespace, owner)
+    if (fields := await template_of(view.client, workload)) is None:
+        raise Obstacle("what its workloadRef names does not exist")
+    try:
+        template = Workload.at({}, fields, namespace)
+        decision = await view.admission.admit(template.pod, namespace)
+    except InputError as error:
+        raise Obstacle("its new pods could not be injected, so fix that first") from error
+    if is_only_incomplete and incompleteness(decision):
+        raise Obstacle("its new pods would be no different, so change its template or the object first")
+    if stale := next((each for each in decision.resources if each.is_stale_in(namespace)), None):
+        raise Obstacle(f"its new pods would get an outdated copy of {stale}, so fix that first")
+    for identity in filter(issued_spec, decision.resources):
+        if why := await why_not_issued(view, identity, namespace, template.pod.spec.account_name):
+            raise Obstacle(f"its new pods might get no valid certificate, since {why}. Run: identity-webhook doctor")
+    if missing := await missing_mount(view, namespace, decision.resources):
+        raise Obstacle(f"its new pods would wait for {missing}, which does not exist")
+    return Restartable(workload, template, decision)
+
+
+async def missing_mount(view: LiveView, namespace: str, resources: Iterable[Resource]) -> str | None:
+    for kind, name in filter(None, map(mounted_by_pods, resources)):
+        with unless_forbidden():  # someone who may restart workloads need not be allowed Secrets
+            path = view.state.trust_bundles.api_of(kind).path(namespace if kind in apis.DATA else "", name)
+            if not await view.client.find(path, Object):
+                return f"{kind} {quote(name)}"
+    return None
+
+
+async def rehearse(view: LiveView, restartable: Restartable) -> None:
+    """Creates one of its pods as a dry run, which shows that the webhook is up and that no policy objects."""
+    namespace = restartable.template.namespace
+    try:
+        created = await view.client.create(apis.PODS.path(namespace), _pod_of(restartable), Json, dryRun="All")
+        pod = convert(created, Pod)
+        found = drift(pod, created["metadata"]["creationTimestamp"], await view.admission.admit(pod, namespace))
+    except InputError as error:
+        raise Obstacle(f"a dry run of its pod failed: {str(error).rstrip('.')}") from error
+    if found and found.kind != "incomplete":
+        raise Obstacle(f"a dry run of its pod came back no better ({found.kind}). Run: identity-webhook doctor")
+
+
+def _pod_of(restartable: Restartable) -> Json:
+    workload, template = restartable.workload, restartable.template.template
+    claimed = [claim.metadata.name for claim in workload.spec.volume_claim_templates]
+    own = [each for each in template["spec"].get("volumes", ()) if each["name"] not in claimed]
+    metadata = {key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")}
+    return {
+        "metadata": metadata | {"generateName": f"{workload.metadata.name[:50].rstrip('.')}-dry-run-"},
+        "spec": template["spec"] | {"volumes": own + [{"name": name, "emptyDir": {}} for name in claimed]},
+    }
+
+
+async def restart_workload(client: Client, workload: RollingWorkload, at: datetime | None = None) -> None:
+    """As `kubectl rollout restart` does. A second call for the same time changes nothing."""
+    await client.patch(workload.path, workload.restart_patch(at or datetime.now(UTC)))
+
+
+async def rollout_failure(client: Client, kind: str, namespace: str, name: str, seconds: float) -> str | None:
+    """Waits as `kubectl rollout status` does. A workload that has been deleted is no failure."""
     deadline = time.monotonic() + seconds
-    while not _is_rolled_out(await view.client.get(finding.path, Json)):
+    while (workload := await read_workload(client, kind, namespace, name)) and not workload.is_rolled_out:
+        if workload.has_given_up:
+            return "its own controller has given up"
         if time.monotonic() > deadline:
-            return False
+            return "it took too long"
         await asyncio.sleep(_POLL_SECONDS)
-    return True
-
-
-def _is_rolled_out(workload: Json) -> bool:
-    status = workload.get("status", {})
-    if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
-        return False
-    if workload["kind"] == "DaemonSet":
-        wanted, counts = status.get("desiredNumberScheduled", 0), ["updatedNumberScheduled", "numberAvailable"]
-    else:
-        wanted, counts = workload["spec"].get("replicas", 1), ["replicas", "updatedReplicas", "availableReplicas"]
-    return all(status.get(name, 0) == wanted for name in counts)
+    return None

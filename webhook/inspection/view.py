@@ -26,6 +26,7 @@ class View:
     sees_cluster_kinds: bool = True
     knows_clouds: bool = True
     issuer: "IssuerSettings | None" = None  # the installed server's, if they are known and it is on
+    has_restarts: bool | None = None  # whether the installed server has them on, if that is known
 
     def use_issuer(self, settings: "IssuerSettings | None") -> None:
         """None: the installed server has it off."""

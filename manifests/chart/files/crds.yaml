@@ -255,6 +255,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               usage:
                 type: string
                 enum:
@@ -796,6 +802,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               usage:
                 type: string
                 enum:
@@ -1336,6 +1348,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               purpose:
                 type: string
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -2042,6 +2060,12 @@ spec:
                   title: a variable's name, such as NO_PROXY
                 maxItems: 256
                 description: Variables it does not set, replace or remove.
+              restart:
+                type: string
+                enum:
+                - Never
+                - OnChange
+                description: 'OnChange: roll the workloads whose pods started with older contents. Default: Never.'
               purpose:
                 type: string
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$

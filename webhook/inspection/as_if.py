@@ -1,0 +1,95 @@
+"""Changes what a command knows of the cluster, never the cluster: as if labels were set, and files were applied."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
+from webhook.bundles.builder import Builder
+from webhook.bundles.statuses import build_statuses
+from webhook.inspection.cluster import ClusterView, unless_forbidden
+from webhook.inspection.drift import mounted_by_pods, named_by
+from webhook.inspection.manifest import apply_over
+from webhook.inspection.registration import intended_opt_in
+from webhook.inspection.running import OnProgress, ask_each
+from webhook.resources import names
+from webhook.resources.core import Json, Namespace
+from webhook.resources.kinds import Resource, merged_spec
+from webhook.resources.status import Condition, Reason
+from webhook.state.files import FileState
+from webhook.state.state import State
+
+log = logging.getLogger(__name__)
+
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+
+
+async def suppose(view: ClusterView, namespace: str, config: Sequence[Path], progress: OnProgress) -> list[str]:
+    """For one namespace, or with "" for all. Returns those that it takes to be labelled, which are not."""
+    state = view.state
+    scope = [namespace] if namespace else sorted(state.namespaces)
+    opted_in = {name for name in scope if state.namespaces[name].opted_in}
+    declared = FileState(state.home, view.namespace)
+    declared.load(config)
+    await apply_over(state, declared, set(scope))
+    for name in scope:
+        labels = state.namespaces[name].labels
+        # One that is labelled `disabled` has made its choice, unless it is the one that was asked about.
+        if not state.namespaces[name].opted_in and (namespace or labels.get(names.INJECT) != names.DISABLED):
+            state.namespaces[name] = Namespace(name, {**labels, names.INJECT: names.ENABLED})
+    served = [name for name in scope if _is_served(view, name)]
+    await _rebuild_bundles(state)
+    await _foresee_missing_grants(view, served, progress)
+    return [name for name in served if name not in opted_in]
+
+
+def _is_served(view: ClusterView, name: str) -> bool:
+    return name != view.state.home and intended_opt_in(view.state.namespaces[name], None, view.webhooks).mode != "off"
+
+
+async def _rebuild_bundles(state: State) -> None:
+    """Those that the files change: by their spec, by a source, or through another bundle."""
+    bundles, builder = list(filter(merged_spec, state.catalog)), Builder(state, state)
+    for bundle in bundles:
+        if any((each.kind, state.home_of(bundle), each.name) in state.declared_data for each in named_by(bundle)):
+            state.declared.add(bundle.key)
+    while heirs := {each.key for each in bundles if builder.depends_on(each) & state.declared} - state.declared:
+        state.declared |= heirs
+    await build_statuses(state, sources=state)
+
+
+async def _foresee_missing_grants(view: ClusterView, served: list[str], progress: OnProgress) -> None:
+    """A cluster object's Secret is copied only where the webhook may write it. Elsewhere its pods are refused."""
+    state = view.state
+    copied = {
+        resource: [name for name in served if resource.is_usable_in(state.namespaces[name])]
+        for resource in state.catalog.within("")
+        if mounted_by_pods(resource) == ("Secret", resource.generated_name)
+    }
+    with unless_forbidden():
+        targets = {name for namespaces in copied.values() for name in namespaces}
+        granted = await ask_each(targets, lambda name: _has_grant(view, name), "Checking grants", progress)
+        for resource, namespaces in copied.items():
+            if lacking := [name for name in namespaces if not granted[name]]:
+                state.catalog.put(_unserved(resource, lacking))
+        return
+    log.warning("You may not create SubjectAccessReviews, so each namespace is taken to be among secretNamespaces.")
+
+
+async def _has_grant(view: ClusterView, namespace: str) -> bool:
+    user = f"system:serviceaccount:{view.state.home}:{names.PRODUCT}"
+    access = {"namespace": namespace, "resource": "secrets", "verb": "list"}
+    review = await view.client.create(_ACCESS_REVIEWS, {"spec": {"user": user, "resourceAttributes": access}}, Json)
+    return bool(review["status"]["allowed"])
+
+
+def _unserved(resource: Resource, namespaces: list[str]) -> Resource:
+    """With the status that its controller would give it."""
+    status, reason = resource.status, Reason.GRANT_MISSING
+    if status.built is False:
+        return resource
+    ready = Condition(type="Ready", status="False", reason=reason, observed_generation=resource.generation)
+    unserved = (status.unserved_namespaces or {}) | dict.fromkeys(namespaces, reason)
+    return replace(resource, status=structs.replace(status, conditions=(ready,), unserved_namespaces=unserved))

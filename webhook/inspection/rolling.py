@@ -1,0 +1,178 @@
+"""The kinds of workload that have a rolling restart: how each is asked for one, and how it says that it is done."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from webhook.kube import apis
+from webhook.kube.client import Client
+from webhook.resources.core import Json, Metadata, Object
+from webhook.resources.fields import is_object_name
+from webhook.resources.status import timestamp
+from webhook.resources.text import InputError
+from webhook.resources.workloads import title
+from webhook.state.files import convert
+
+ROLLING = {kind: apis.WORKLOADS[kind] for kind in ("Deployment", "StatefulSet", "DaemonSet")} | {
+    "Rollout": apis.ROLLOUTS
+}
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+_REFERABLE = {"PodTemplate": apis.POD_TEMPLATES} | {kind: apis.WORKLOADS[kind] for kind in ("Deployment", "ReplicaSet")}
+
+
+class _RollingUpdate(Struct):
+    partition: int = 0
+
+
+class _Strategy(Struct, rename="camel"):
+    type: str = ""
+    rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
+
+
+class _WorkloadRef(Struct):
+    kind: str = ""
+    name: str = ""
+
+
+class _Spec(Struct, rename="camel"):
+    replicas: int = 1
+    paused: bool = False
+    strategy: _Strategy | None = None
+    update_strategy: _Strategy | None = None
+    template: Json = {}
+    volume_claim_templates: list[Object] = []
+    workload_ref: _WorkloadRef | None = None
+    restart_at: str | None = None
+
+
+class _Condition(Struct):
+    reason: str = ""
+
+
+class _Status(Struct, rename="camel"):
+    observed_generation: int | str = 0  # a Rollout's is text
+    conditions: list[_Condition] = []
+    replicas: int = 0
+    updated_replicas: int = 0
+    available_replicas: int = 0
+    desired_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
+    number_available: int = 0
+    phase: str = ""
+    restarted_at: str | None = None
+
+
+class RollingWorkload(Struct):
+    """A Deployment or StatefulSet. It restarts by a change to its template, as with `kubectl rollout restart`."""
+
+    kind: str
+    metadata: Metadata
+    spec: _Spec
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def path(self) -> str:
+        return ROLLING[self.kind].path(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def against_restart(self) -> str | None:
+        strategy = self.spec.strategy or self.spec.update_strategy or _Strategy()
+        if self.spec.paused:
+            return "it is paused"
+        if strategy.type == "Recreate":
+            return "its Recreate strategy would stop all its pods at once, so choose the moment yourself"
+        if strategy.type == "OnDelete" or strategy.rolling_update.partition:
+            return "its update strategy leaves some pods to you"
+        return None
+
+    def restart_patch(self, now: datetime) -> Json:
+        stamp = {_RESTARTED_AT: now.isoformat(timespec="milliseconds")}
+        return {"spec": {"template": {"metadata": {"annotations": stamp}}}}
+
+    @property
+    def is_observed(self) -> bool:
+        return str(self.status.observed_generation) == str(self.metadata.generation)
+
+    @property
+    def is_updating(self) -> bool:
+        """Some of its pods are from an earlier template."""
+        return not self.is_observed or self.status.updated_replicas < self.status.replicas
+
+    @property
+    def is_rolled_out(self) -> bool:
+        """As for `kubectl rollout status`."""
+        counts = {self.status.replicas, self.status.updated_replicas, self.status.available_replicas}
+        return self.is_observed and counts == {self.spec.replicas}
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.is_observed and any(each.reason == "ProgressDeadlineExceeded" for each in self.status.conditions)
+
+
+class _DaemonSet(RollingWorkload):
+    @property
+    def is_updating(self) -> bool:
+        return not self.is_observed or self.status.updated_number_scheduled < self.status.desired_number_scheduled
+
+    @property
+    def is_rolled_out(self) -> bool:
+        return not self.is_updating and self.status.number_available == self.status.desired_number_scheduled
+
+
+class _Rollout(RollingWorkload):
+    """A change to its template would start a canary. Argo's own restart evicts pods instead, and adds none first."""
+
+    @property
+    def against_restart(self) -> str | None:
+        if self.spec.paused or self.status.phase == "Paused":
+            return "it is paused"
+        if self.spec.replicas == 1:
+            return "Argo would stop its only pod before it starts another, so choose the moment yourself"
+        return None
+
+    def restart_patch(self, now: datetime) -> Json:
+        return {"spec": {"restartAt": timestamp(now)}}
+
+    @property
+    def is_updating(self) -> bool:
+        return not self.is_observed or self.status.phase != "Healthy"
+
+    @property
+    def is_rolled_out(self) -> bool:
+        is_restarted = self.spec.restart_at in (None, self.status.restarted_at)
+        return not self.is_updating and is_restarted and self.status.available_replicas >= self.spec.replicas
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.is_observed and self.status.phase == "Degraded"
+
+
+def can_roll(api_version: str, kind: str) -> bool:
+    return kind in ROLLING and ROLLING[kind].version == api_version
+
+
+async def read_workload(client: Client, kind: str, namespace: str, name: str) -> RollingWorkload | None:
+    found = await client.find(ROLLING[kind].path(namespace, name), Json) if is_object_name(name) else None
+    return _as_rolling(found) if found else None
+
+
+def _as_rolling(document: Json) -> RollingWorkload:
+    return convert(document, {"DaemonSet": _DaemonSet, "Rollout": _Rollout}.get(document["kind"], RollingWorkload))
+
+
+async def template_of(client: Client, workload: RollingWorkload) -> Json | None:
+    """A Rollout may take it from another object, which may be missing."""
+    if (ref := workload.spec.workload_ref) is None:
+        return workload.spec.template
+    api = _REFERABLE.get(ref.kind) if is_object_name(ref.name) else None
+    if not api or not (found := await client.find(api.path(workload.metadata.namespace, ref.name), Json)):
+        return None
+    template: Json = found.get("spec", found)["template"]
+    return template
+
+
+async def with_its_template(client: Client, rollout: Json) -> Json:
+    """The Rollout as its controller sees it, with the template in place of a workloadRef."""
+    if (template := await template_of(client, _as_rolling(rollout))) is None:
+        raise InputError(f"{title(rollout)}: what its workloadRef names does not exist.")
+    return rollout | {"spec": {"template": template}}
