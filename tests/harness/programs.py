@@ -14,6 +14,8 @@ from pathlib import Path
 
 import rattler
 
+from tests.harness.processes import run
+
 PROJECT = Path(__file__).resolve().parents[2]
 TOOLS = PROJECT / ".tools"
 KUBERNETES_VERSION = os.environ.get("KUBERNETES_VERSION") or "1.34"
@@ -38,6 +40,10 @@ PACKAGES = {
     "initdb": ("postgresql", "18"),
     "postgres": ("postgresql", "18"),
     "psql": ("postgresql", "18"),
+    "npm": ("nodejs", "24"),
+    "deno": ("deno", "2"),
+    "micromamba": ("micromamba", "2"),
+    "uv": ("uv", "0"),
 }
 # Programs that their package knows by another name.
 FILE_NAMES = {"helm4": "helm"}
@@ -69,6 +75,18 @@ def system_program(name: str, debian_package: str) -> Path:
     if found is None:
         raise MissingProgram(f"{name} is not on PATH. On Debian or Ubuntu: apt-get install {debian_package}")
     return Path(found)
+
+
+def unpacked(debian_package: str) -> Path:
+    """The directory that holds the files of one Debian package. Nothing is installed, and none of its scripts runs."""
+
+    def unpack(directory: Path) -> None:
+        run(["env", f"--chdir={directory}", system_program("apt-get", "apt"), "download", debian_package])
+        (archive,) = directory.glob("*.deb")
+        run(["dpkg-deb", "--extract", archive, directory])
+        archive.unlink()
+
+    return build_once(f"debian-{debian_package}", unpack)
 
 
 def environment(package: str, version: str) -> Path:
