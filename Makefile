@@ -45,7 +45,7 @@ test-versions: $(READY) ## The tests that depend on a version, with the image's 
 	python=$$($(BIN)/python -m tests.harness.programs python3.13) && KUBERNETES_VERSION=1.30 \
 		$(MAKE) test PYTHON="$$python" VENV=.venv-3.13 TESTS="$(BY_PYTHON) $(BY_KUBERNETES)"
 
-test-tools: $(READY) ## Against real TLS clients and servers, promtool and pip; needs curl, git, openssl and promtool
+test-tools: $(READY) ## Against real TLS clients and servers, promtool and pip; needs root and the packages in .ci/run
 	$(BIN)/python -m pytest $(PARALLEL) tests/runtimes tests/alerts tests/packaging $(ARGS)
 
 e2e: $(READY) ## The real image and chart on a real node; needs root and cgroup v1
