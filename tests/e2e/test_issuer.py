@@ -6,6 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tests.e2e.issuer import Issuer, Pair
+from tests.harness.certificates import Authority
+from tests.harness.purposes_example import AUDIENCES, ROOT, VARIABLES, apply_example, audiences_of
 from tests.harness.waiting import eventually
 
 pytestmark = [pytest.mark.chart("issuer.enabled=true"), pytest.mark.usefixtures("logs_and_events")]
@@ -14,6 +16,20 @@ DELIVERIES = "Secret", "PodCertificate"
 LIFETIME, ROTATE_EVERY = timedelta(hours=24), timedelta(hours=8760)  # the defaults
 # kubelet asks for a PodCertificate and mounts it at the same time, so no signer is sure to answer before its first try.
 KUBELET_WAS_FIRST = re.compile("credential bundle is not issued yet|no credentials yet")
+# Its server certificate at one end of a connection, and its client certificate at the other.
+CALLS_ITSELF = """
+import socket, ssl, sys, threading
+from os import environ
+server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=environ["IDENTITY_CLIENT_CA_BUNDLE"])
+server.load_cert_chain(environ["IDENTITY_SERVER_CERT"], environ["IDENTITY_SERVER_KEY"])
+server.verify_mode = ssl.CERT_REQUIRED
+client = ssl.create_default_context(cadata=sys.argv[1])
+client.load_cert_chain(environ["IDENTITY_CLIENT_CREDENTIALS"])
+one, other = socket.socketpair()
+call = lambda: client.wrap_socket(one, server_hostname="shop.example.com").recv(1)
+threading.Thread(target=call, daemon=True).start()
+print(dict(server.wrap_socket(other, server_side=True).getpeercert()["subjectAltName"])["URI"])
+"""
 
 
 @pytest.fixture
@@ -47,6 +63,25 @@ def test_non_root_pods_in_two_namespaces_complete_mutual_tls(release, report, de
     failed_mounts = [each.failed_mounts() for each in (server, caller, in_full, misled)]
     report(f"{delivery}: {sum(map(bool, failed_mounts))} of {len(failed_mounts)} new pods met a FailedMount")
     assert [message for each in failed_mounts for message in each if not KUBELET_WAS_FIRST.search(message)] == []
+
+
+def test_a_container_holds_two_certificates_and_two_tokens_and_its_sidecar_none(release):
+    corp, image = Authority("corp"), {"image": release.node.python_image, "imagePullPolicy": "Never"}
+    metadata = apply_example(release, corp.issue("web", hosts=["shop.example.com"]), **image)["metadata"]
+    pod = release.node.ready_pod(metadata["name"], metadata["namespace"])
+
+    def variables_of(container):
+        lines = release.execute(pod, "env", container=container).stdout.splitlines()
+        return dict(line.split("=", 1) for line in lines if line.startswith("IDENTITY_"))
+
+    assert variables_of("app") == VARIABLES
+    caller = release.execute(pod, "python", "-c", CALLS_ITSELF, corp.pem).stdout
+    assert caller == f"spiffe://cluster.local/ns/{metadata['namespace']}/sa/default\n"
+    for variable, audience in AUDIENCES.items():
+        assert audiences_of(release, release.execute(pod, "cat", VARIABLES[variable]).stdout) == [audience]
+
+    assert variables_of("log-shipper") == {}
+    assert ROOT.rpartition("/")[2] not in release.execute(pod, "cat", "/proc/mounts", container="log-shipper").stdout
 
 
 def test_a_deleted_secret_is_back_before_the_next_pod_needs_it(release):

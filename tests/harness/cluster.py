@@ -83,10 +83,10 @@ class Node:
         container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
         _ctr("tasks", "kill", f"--signal={name}", container)
 
-    def restart_kubelet(self) -> None:
+    def restart_kubelet(self, *flags: str) -> None:
         """The containers keep running. Their logs and `exec` are away for a moment."""
         self._kubelet.kill()
-        self._start_kubelet()
+        self._start_kubelet(*flags)
 
     def _start_containerd(self) -> Process:
         network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [BRIDGE]}
@@ -124,12 +124,13 @@ class Node:
         proxy.wait_until(_api_service_answers)
         self._kubelet.wait_until(self._takes_pods)
 
-    def _start_kubelet(self) -> None:
+    def _start_kubelet(self, *flags: str) -> None:
         self._kubelet = self.control_plane.start(
             "kubelet",
             f"--kubeconfig={self.control_plane.user_kubeconfig(f'system:node:{self.name}', 'system:nodes')}",
             f"--config={self._write_kubelet_config()}",
             f"--node-ip={self.address}",
+            *flags,
         )
 
     def _write_kubelet_config(self) -> Path:

@@ -6,7 +6,7 @@ import pytest
 from cryptography import x509
 
 from tests.harness import objects
-from tests.harness.installation import INJECT
+from tests.harness.installation import HOME, INJECT, NAME
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import identity, published_roots
 from tests.integration.issuer.pod_requests import KEY, SIGNER, chain_in, request, skip_without_the_api, uid_of, verdict
@@ -48,6 +48,26 @@ def test_a_request_is_signed_for_its_key_and_its_service_account(cluster, namesp
         f"*.{namespace}.svc.cluster.local",
     }
     assert datetime.fromisoformat(status()["beginRefreshAt"]) == signed.leaf.not_valid_before_utc + timedelta(hours=8)
+
+
+def test_an_answer_takes_one_call_since_kubelet_does_not_wait(cluster, namespace):
+    cluster.apply(identity(namespace, delivery="PodCertificate"))
+
+    def calls():
+        about = {"resource": "podcertificaterequests", "namespace": namespace}.items()
+        events = [each for each in cluster.control_plane.audit_events() if each.get("objectRef", {}).items() >= about]
+        return [each["verb"] for each in events if each["user"]["username"] == f"system:serviceaccount:{HOME}:{NAME}"]
+
+    assert verdict(request(cluster, namespace)) == ("Issued", "Signed")
+    assert eventually(calls) == ["patch"]
+
+
+def test_more_requests_than_the_signer_keeps_are_all_answered(cluster, namespace):
+    cluster.apply(identity(namespace, delivery="PodCertificate"))
+    with cluster.down():
+        waiting = [request(cluster, namespace) for _ in range(40)]
+
+    assert {verdict(status) for status in waiting} == {("Issued", "Signed")}
 
 
 @pytest.mark.parametrize(("asked", "given"), [(1, 1), (91 * 24, 3)])

@@ -26,6 +26,7 @@ from webhook.state.cluster import ClusterState
 log = logging.getLogger(__name__)
 
 _WORKERS = 4
+_MOST_KEPT = 32  # a tenant can make each about 256 KiB
 _DISCOVERY_SECONDS = 30  # an upgrade of the cluster changes the API's version
 _DISCOVERY_RETRY = 2
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10
@@ -33,40 +34,49 @@ _ISSUED = metrics.ISSUED.labels("PodCertificate")
 
 
 class _Pending(Watch[PodCertificateRequest]):
-    """Keeps nothing: each is read again when its turn comes."""
+    """kubelet tries the mount within 0.3 s, so the newest few are kept to save a read. The others are read again."""
 
     def __init__(self, client: Client, api: Api, found: Callable[[Name], None]) -> None:
         super().__init__(client, api.path(), PodCertificateRequest, fieldSelector=f"spec.signerName={names.SIGNER}")
-        self._found = found
+        self.api, self._found = api, found
+        self._newest: dict[Name, PodCertificateRequest] = {}
 
     def put(self, item: PodCertificateRequest) -> None:
+        self.remove(name := (item.metadata.namespace, item.metadata.name))
         if item.is_pending:
-            self._found((item.metadata.namespace, item.metadata.name))
+            self._newest[name] = item
+            if len(self._newest) > _MOST_KEPT:
+                self.remove(next(iter(self._newest)))
+            self._found(name)
 
     def remove(self, name: Name) -> None:
-        pass
+        self._newest.pop(name, None)
 
     def known(self) -> Iterable[Name]:
-        return ()
+        return self._newest
+
+    async def current(self, name: Name) -> PodCertificateRequest | None:
+        """A second try always reads it. The API server refuses a second answer, so a stale copy does no harm."""
+        return self._newest.pop(name, None) or await self._client.find(self.api.path(*name), PodCertificateRequest)
 
 
 class PodCertificateSigner:
     def __init__(self, state: ClusterState, ca: CAKeeper) -> None:
         self._state, self._client, self._ca = state, state.client, ca
         self._queue = WorkQueue[Name]("signer", self._answer, _WORKERS, lambda name: name[0])
-        self._api: Api | None = None
+        self._pending: _Pending | None = None
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run())
             watching: asyncio.Task[NoReturn] | None = None
             while True:
-                if (api := await self._discover()) != self._api:
-                    self._api = api
+                if (api := await self._discover()) != (self._pending and self._pending.api):
+                    self._pending = _Pending(self._client, api, self._queue.add) if api else None
                     if watching:
                         watching.cancel()
-                    if api:
-                        watching = tasks.create_task(_Pending(self._client, api, self._queue.add).run())
+                    if self._pending:
+                        watching = tasks.create_task(self._pending.run())
                 await asyncio.sleep(_DISCOVERY_SECONDS)
 
     async def _discover(self) -> Api | None:
@@ -78,10 +88,9 @@ class PodCertificateSigner:
                 await asyncio.sleep(_DISCOVERY_RETRY)
 
     async def _answer(self, name: Name) -> None:
-        if self._api is None:
+        if self._pending is None:
             return
-        path = self._api.path(*name)
-        request = await self._client.find(path, PodCertificateRequest)
+        path, request = self._pending.api.path(*name), await self._pending.current(name)
         if request is None or not request.is_pending:
             return
         try:
