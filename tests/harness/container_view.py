@@ -1,5 +1,6 @@
 """What kubelet would give the first container of a stored pod: its variables, and its files under a directory."""
 
+import base64
 from pathlib import Path
 
 from tests.harness import objects
@@ -11,10 +12,14 @@ class ContainerView:
     def __init__(self, api, pod, root):
         self._api, self._pod, self._namespace, self.root = api, pod, pod["metadata"]["namespace"], root
         mounts = objects.mounted(pod)
-        for directory, source in mounts.items():
-            Path(self.outside(directory)).mkdir(parents=True)
-            for name, content in self._files(source).items():
-                Path(self.outside(directory), name).write_bytes(content)
+        keys = {each["mountPath"]: each.get("subPath") for each in objects.find_container(pod).get("volumeMounts", ())}
+        for path, source in mounts.items():
+            place, files = Path(self.outside(path)), self._files(source)
+            if keys[path]:
+                place, files = place.parent, {place.name: files[keys[path]]}
+            place.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                (place / name).write_bytes(content)
         self.env = {name: self._value(value, tuple(mounts)) for name, value in objects.env(pod).items()}
 
     def outside(self, path):
@@ -39,7 +44,8 @@ class ContainerView:
                 return self._secret(name)
             case {"configMap": {"name": name}}:
                 config_map = eventually(lambda: self._api.find("ConfigMap", name, self._namespace))
-                return {key: text.encode() for key, text in config_map["data"].items()}
+                binary = {key: base64.b64decode(text) for key, text in config_map.get("binaryData", {}).items()}
+                return {key: text.encode() for key, text in config_map["data"].items()} | binary
             case {"downwardAPI": {"items": items}}:
                 fields = {f"metadata.annotations['{k}']": v for k, v in objects.annotations(self._pod).items()}
                 return {item["path"]: fields[item["fieldRef"]["fieldPath"]].encode() for item in items}
