@@ -38,6 +38,7 @@ LIVE_READS = Counter("identity_webhook_live_reads_total", "API reads for objects
 EVENTS = Counter("identity_webhook_events_total", "Events about refusals and warnings.", ["outcome"])
 
 ISSUED = Counter("identity_webhook_issuer_certificates_total", "Workload certificates issued.", ["delivery"])
+RESTARTS = Counter("identity_webhook_restarts_total", "Automatic restarts of workloads.", ["outcome"])
 CONNECTIONS_DROPPED = Counter("identity_webhook_connections_dropped_total", "Closed to keep within the budget.")
 UNREADABLE_OBJECTS = Counter("identity_webhook_unreadable_objects_total", "Stored objects that a cache passed over.")
 CONTROLLER_ERRORS = Counter("identity_webhook_controller_errors_total", "Reconciles that failed.", ["controller"])
@@ -57,6 +58,11 @@ BUNDLE_EXPIRY = ComputedGauge(
     "identity_webhook_bundle_expiry_timestamp_seconds",
     "Earliest expiry among the certificates in a merged bundle's sources.",
     ["kind", "resource_namespace", "name"],
+)
+RESTART_WORKLOADS = ComputedGauge(
+    "identity_webhook_restart_workloads",
+    "Workloads that are due for an automatic restart, or whose restart has failed.",
+    ["resource_namespace", "state"],
 )
 ISSUER_READY = ComputedGauge("identity_webhook_issuer_ready", "Whether the issuer's CA is sound and published.")
 ISSUER_EXPIRY = ComputedGauge("identity_webhook_issuer_expiry_timestamp_seconds", "Expiry of the CA that signs.")

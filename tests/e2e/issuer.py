@@ -122,7 +122,7 @@ class Issuer:
         eventually(lambda: accounts <= {uid for entries in self._ledger().values() for uid in entries})
         seconds = int(by.total_seconds())
         for name, entries in self._ledger().items():
-            aged = {uid: [start - seconds, end - seconds, inputs] for uid, (start, end, inputs) in entries.items()}
+            aged = {uid: [start - seconds, end - seconds, inputs] for uid, (start, end, inputs, *_) in entries.items()}
             self._api.patch("ConfigMap", name, HOME, {"data": {"issued.json": json.dumps(aged)}})
 
     def replace_leader(self):

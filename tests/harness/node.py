@@ -27,6 +27,7 @@ PROGRAMS = [
     "kubectl",
     "helm",
     "helm4",
+    "nginx",
 ]
 # Each Debian package, and a program that shows it is installed.
 DEBIAN_PACKAGES = {

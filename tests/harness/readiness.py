@@ -9,7 +9,7 @@ READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status
 
 
 @contextmanager
-def pods_become_ready(cluster, *namespaces, but=lambda pod: False):
+def pods_become_ready(cluster, *namespaces):
     done = threading.Event()
 
     def report():
@@ -17,7 +17,7 @@ def pods_become_ready(cluster, *namespaces, but=lambda pod: False):
         while not done.wait(0.1):
             for each in cluster.api.request("GET", "/api/v1/pods", params=pending)["items"]:
                 name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
-                if namespace in namespaces and not but(each):
+                if namespace in namespaces:
                     with suppress(ApiError):
                         cluster.api.patch("Pod", name, namespace, READY, subresource="status")
 

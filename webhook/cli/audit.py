@@ -132,6 +132,7 @@ def _show(result: Scan, as_notes: bool = False) -> None:
         rows = [
             (text(each.kind, "red" if each.kind == "would-fail" else "yellow"), text(each)) for each in finding.problems
         ]
+        rows += [(text("restart", "dim"), text(finding.restart))] if finding.restart else []
         show(text(finding, "bold"), columns(*rows, indent=2))
     _warn_of_unchecked(result.not_checked)
     where = f"namespace {quote(result.namespace)}" if result.namespace else "all namespaces"

@@ -135,6 +135,8 @@ def _summary(explanation: Explanation) -> Iterator[RenderableType]:
     ]
     if explanation.state:
         rows.append(("State", text(explanation.state, "green" if explanation.state == "up to date" else "yellow")))
+    if explanation.restart:
+        rows.append(("Restart", text(explanation.restart)))
     if explanation.refusal:
         rows.append(("Refused" if explanation.opt_in.mode == "enabled" else "Error", text(explanation.refusal, "red")))
     yield columns(*[(text(f"{label}:", "dim"), value) for label, value in rows], indent=2)

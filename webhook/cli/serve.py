@@ -8,7 +8,9 @@ import typer
 from webhook import logs
 from webhook.cli import options
 from webhook.cli.issuer_flags import issuer_settings
+from webhook.cli.restart_flags import restart_settings
 from webhook.inject.annotated import CloudAnnotations
+from webhook.inspection.restart_policy import RestartSettings
 from webhook.issuer.authority import IssuerSettings
 from webhook.resources import names
 from webhook.server.service import Service
@@ -16,6 +18,7 @@ from webhook.server.service import Service
 
 @options.with_cloud_flags
 @options.with_flags("issuer", issuer_settings)
+@options.with_flags("restarts", restart_settings)
 def serve(
     host: Annotated[str | None, typer.Option(metavar="H", help="The address to listen on. Default: all.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="For admission, over HTTPS.")] = 8443,
@@ -39,6 +42,7 @@ def serve(
     cluster_trust_bundles: Annotated[
         bool, typer.Option("--cluster-trust-bundles", help="Read and write ClusterTrustBundles.")
     ] = False,
+    restarts: RestartSettings | None = None,
     shutdown_delay: Annotated[float, typer.Option(min=0, help="Seconds to go on serving after SIGTERM.")] = 3,
     log_level: Annotated[Literal["debug", "info", "warning"], typer.Option(help="debug shows every pod.")] = "info",
 ) -> None:
@@ -49,6 +53,8 @@ def serve(
         raise typer.BadParameter(
             "needs a cluster to keep its CA in, so it cannot go with --config.", param_hint="--issuer"
         )
+    if restarts and config:
+        raise typer.BadParameter("needs a cluster, so it cannot go with --config.", param_hint="--restarts")
     logs.configure(log_level)
     service = Service(
         host=host,
@@ -60,6 +66,7 @@ def serve(
         certificate_overlap=certificate_overlap,
         shutdown_delay=shutdown_delay,
         issuer=issuer,
+        restarts=restarts,
         cluster_trust_bundles=cluster_trust_bundles,
     )
     uvloop.run(

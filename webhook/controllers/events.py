@@ -1,11 +1,11 @@
-"""Tells a workload's author of refusals and warnings, since admission tells only the controller that made the pod."""
+"""Tells a workload's author of refusals, warnings and restarts. Admission tells only the pod's controller."""
 
 import logging
 import secrets
 import time
 from collections import Counter
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from webhook import metrics
 from webhook.controllers.sync.queue import WorkQueue
@@ -32,11 +32,15 @@ _LONGEST_MESSAGE = 1024
 _SENT, _DROPPED, _FAILED = (metrics.EVENTS.labels(outcome) for outcome in ("sent", "dropped", "failed"))
 
 
+Severity = Literal["Normal", "Warning"]
+
+
 class _News(NamedTuple):
     namespace: str
     owner: Owner
     reason: str
     message: str
+    severity: Severity
 
 
 class Events:
@@ -52,9 +56,12 @@ class Events:
         owner = pod.controller
         if owner is None and names.INJECTED in pod.annotations and pod.metadata and pod.metadata.name:
             owner = Owner("v1", "Pod", pod.metadata.name, uid="")  # it has none yet
-        if owner is None or len(repr(owner)) > _LONGEST_MESSAGE:  # no real owner is so long
-            return
-        news, now = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE]), time.monotonic()
+        if owner and len(repr(owner)) <= _LONGEST_MESSAGE:  # no real owner is longer
+            self.tell(namespace, owner, reason, message)
+
+    def tell(self, namespace: str, owner: Owner, reason: str, message: str, severity: Severity = "Warning") -> None:
+        """Only queues."""
+        news, now = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], severity), time.monotonic()
         if now - self._told_at.get(hash(news), -REPEAT_SECONDS) < REPEAT_SECONDS:
             return
         if self._backlogs.total() >= _BACKLOG or self._backlogs[namespace] >= _BACKLOG_PER_NAMESPACE:
@@ -85,7 +92,7 @@ class Events:
         event = {
             "metadata": {"name": f"{names.PRODUCT}.{secrets.token_hex(8)}"},
             "involvedObject": subject | {"namespace": news.namespace},
-            "type": "Warning",
+            "type": news.severity,
             "reason": news.reason,
             "message": news.message,
             "source": {"component": names.PRODUCT},

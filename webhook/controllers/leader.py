@@ -1,7 +1,7 @@
 """The controllers that only one replica runs."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import NoReturn
 
 from webhook import metrics
@@ -23,20 +23,28 @@ from webhook.state.cluster import ClusterState
 from webhook.state.state import ObjectRef
 
 Starter = Callable[[asyncio.TaskGroup], None]  # starts tasks that end with the leader's term
+PodController = Callable[[Rollouts], Coroutine[None, None, None]]  # runs for one term
 
 CONTROLLERS: tuple[type[ResourceController], ...] = BundleController, CredentialsController
 
 
-async def lead(state: ClusterState, refresh_rate: float | None, issuer: Starter | None = None) -> NoReturn:
+async def lead(
+    state: ClusterState,
+    refresh_rate: float | None,
+    issuer: Starter | None = None,
+    restarts: PodController | None = None,
+) -> NoReturn:
     """`refresh_rate` is in pods a second, or None without fast rotation."""
     for name in (*(each.name for each in CONTROLLERS), "pods", "refresh"):
         metrics.CONTROLLER_LAG.labels(name)
         metrics.CONTROLLER_FAILING.labels(name)
     metrics.CONTROLLER_ERRORS.labels("leader")
-    await Lease(state.client, state.home, names.PRODUCT).lead(lambda: _run(state, refresh_rate, issuer))
+    await Lease(state.client, state.home, names.PRODUCT).lead(lambda: _run(state, refresh_rate, issuer, restarts))
 
 
-async def _run(state: ClusterState, refresh_rate: float | None, issuer: Starter | None) -> None:
+async def _run(
+    state: ClusterState, refresh_rate: float | None, issuer: Starter | None, restarts: PodController | None
+) -> None:
     """One term. Nothing is carried over to the next, since another leader may have written in between."""
     syncs: dict[Kind, Sync] = {}
     metrics.LEADER.set(1)
@@ -59,6 +67,8 @@ async def _run(state: ClusterState, refresh_rate: float | None, issuer: Starter 
                     tasks.create_task(sync.queue.run())
                 if issuer:
                     issuer(tasks)
+                if restarts:
+                    tasks.create_task(restarts(rollouts))
                 if refresh_rate:
                     refresher = Refresher(state.client, refresh_rate)
                     publisher.on_rewritten = refresher.rewritten

@@ -1,19 +1,23 @@
 """Asks admission again about each running pod, and groups what it finds by workload."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
+from webhook.inject.patch.record import read_record
 from webhook.inject.refusal import Cause, Refusal
 from webhook.inspection.cluster import ClusterView
-from webhook.inspection.drift import Drift, DriftKind, drift
+from webhook.inspection.drift import Drift, DriftKind, drift, started_with_older
 from webhook.inspection.registration import intended_opt_in
 from webhook.inspection.restart import Obstacle, Restartable, check
+from webhook.inspection.restart_policy import followed_by, outlook
 from webhook.inspection.running import OnProgress, Owned, StoredPod, ask_each, prepare, running_pods, workloads_of
 from webhook.kube.decoding import Unreadable
 from webhook.resources.core import Owner
-from webhook.resources.text import count
+from webhook.resources.text import count, some
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ class AuditedWorkload(Struct, rename="camel"):
     name: str
     problems: list[DriftedPods] = []
     cannot_restart: str | None = None
+    restart: str | UnsetType = UNSET  # what will come of `restart: OnChange`
 
     def add(self, pod: str, drift: Drift) -> None:
         for problem in self.problems:
@@ -62,6 +67,7 @@ class _Drifted(NamedTuple):
     owned: Owned
     pod: str
     drift: Drift
+    restarts_for: Sequence[str] = ()  # objects
 
 
 async def scan(view: ClusterView, namespace: str, progress: OnProgress) -> Scan:
@@ -82,7 +88,7 @@ async def scan(view: ClusterView, namespace: str, progress: OnProgress) -> Scan:
             continue
         result.checked += 1
         if found := await _drift(view, pod):
-            drifted.append(_Drifted(Owned.of(pod), pod.display_name, found))
+            drifted.append(_Drifted(Owned.of(pod), pod.display_name, found, _restarts_for(view, pod)))
     result.findings = await _by_workload(view, drifted, progress)
     return result
 
@@ -101,20 +107,34 @@ async def _drift(view: ClusterView, pod: StoredPod) -> Drift | None:
         return Drift("would-fail", str(refusal))
 
 
+def _restarts_for(view: ClusterView, pod: StoredPod) -> list[str]:
+    """By its record, as the leader goes."""
+    record, namespace = read_record(pod.annotations), view.state.namespaces[pod.metadata.namespace]
+    had = [each for each in view.state.catalog.usable_in(namespace) if record and str(each.origin) in record.got]
+    return [
+        str(each.origin) for each in started_with_older(pod, pod.metadata.creation_timestamp, followed_by(pod, had))
+    ]
+
+
 async def _by_workload(view: ClusterView, drifted: list[_Drifted], progress: OnProgress) -> list[AuditedWorkload]:
     workloads = await workloads_of(view, {each.owned for each in drifted}, progress)
     findings = {
         each: AuditedWorkload(each.namespace, each.owner.api_version, each.owner.kind, each.owner.name)
         for each in sorted(workloads.values(), key=lambda each: each.order)
     }
+    restarts_for = defaultdict[Owned, set[str]](set)
     for each in drifted:
         findings[workloads[each.owned]].add(each.pod, each.drift)
+        restarts_for[workloads[each.owned]].update(each.restarts_for)
 
     async def look_for_obstacle(workload: Owned) -> None:
+        finding = findings[workload]
         try:
-            await findings[workload].restartable(view)
+            await finding.restartable(view)
         except Obstacle as why:
-            findings[workload].cannot_restart = str(why)
+            finding.cannot_restart = str(why)
+        if objects := restarts_for[workload]:
+            finding.restart = outlook(f"for {some(sorted(objects))}", view.has_restarts, finding.cannot_restart)
 
     await ask_each(findings, look_for_obstacle, "Checking workloads", progress)
     return list(findings.values())

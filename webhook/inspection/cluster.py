@@ -1,7 +1,7 @@
 """The view of a cluster, and of how the webhook is installed there, as far as the caller's own credentials reach."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -73,6 +73,8 @@ class LiveView(View):
     """One that can ask the API server."""
 
     client: Client
+    # By namespace and ServiceAccount, for the leader: it may not read issued Secrets, but knows what it wrote.
+    issued_secret_problem: Callable[[str, str], str | None] | None = None
 
     async def has_leader(self) -> bool:
         lease = await self.client.find(apis.LEASES.path(self.state.home, names.PRODUCT), Json) or {}

@@ -1,6 +1,6 @@
 """How a pod that exists differs from what it would get today, and the objects that it depends on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from webhook.inject.decision import Decision
@@ -34,14 +34,20 @@ def drift(pod: Pod, created: str, decision: Decision) -> Drift | None:
         gained, lost = due - had.keys(), had.keys() - due
         parts = [*([f"lacks {_listed(gained)}"] if gained else []), *([f"still has {_listed(lost)}"] if lost else [])]
         return Drift("outdated", "; ".join(parts) or f"the configuration changed ({_listed(due)})")
-    older = [
-        resource
-        for resource in decision.resources
-        if not PresentContents.of(resource).were_given(had.get(str(resource.origin), ""), seconds(created))
-    ]
+    older = started_with_older(pod, created, decision.resources)
     kind: DriftKind = "old-bundle" if any(each.family is BUNDLES for each in older) else "outdated"
     detail = f"started with an older {_listed({str(each.origin) for each in older})}"
     return Drift(kind, detail) if older else incompleteness(decision)
+
+
+def started_with_older(pod: Pod, created: str, resources: Iterable[Resource]) -> list[Resource]:
+    """Those whose contents have changed since. Without a record of one, only the pod's age can tell."""
+    had = record.got if (record := read_record(pod.annotations)) else {}
+    return [
+        each
+        for each in resources
+        if not PresentContents.of(each).were_given(had.get(str(each.origin), ""), seconds(created))
+    ]
 
 
 def incompleteness(decision: Decision) -> Drift | None:

@@ -20,10 +20,13 @@ from webhook.inject.selection import Selection
 from webhook.inspection.drift import drift
 from webhook.inspection.manifest import Workload, patched
 from webhook.inspection.registration import OptIn, opt_in
+from webhook.inspection.restart_policy import followed_by, outlook
+from webhook.inspection.rolling import against_rolling
 from webhook.inspection.view import View
 from webhook.resources import names
 from webhook.resources.core import Json, Metadata, Namespace
 from webhook.resources.kinds import Resource, issued_spec, purpose_of
+from webhook.resources.text import some
 
 
 class Change(Struct):
@@ -105,6 +108,7 @@ class Explanation(Struct, rename="camel", kw_only=True):
     opt_in: OptIn
     refusal: str | None = None
     state: str | None = None  # of a pod that exists
+    restart: str | UnsetType = UNSET  # what will come of `restart: OnChange`
     containers: dict[str, list[ExplainedCandidate]] = {}
     not_selected: list[ExplainedCandidate] = []
     certificate: IssuedCertificate | None = None
@@ -131,6 +135,7 @@ async def explain_workload(workload: Workload, view: View, is_live: bool) -> Exp
         explanation.refusal = str(refusal)
         return explanation
     explanation.containers = {name: _reasons(name, selection, decision) for name in decision.choices}
+    explanation.restart = _restart(workload, view, decision) or UNSET
     explanation.warnings, explanation.patch = decision.warnings, decision.operations
     explanation.changes = changes(workload.template, patched(workload.template, decision.operations))
     if is_live and workload.template is workload.document and explanation.opt_in.mode != "off":
@@ -139,6 +144,14 @@ async def explain_workload(workload: Workload, view: View, is_live: bool) -> Exp
     if any(map(issued_spec, decision.resources)) or (is_live and view.cannot_judge(pod) and _mounts_issued(workload)):
         explanation.certificate = await _certificate(workload, view)
     return explanation
+
+
+def _restart(workload: Workload, view: View, decision: Decision) -> str | None:
+    if not (followed := followed_by(workload.pod, decision.resources)):
+        return None
+    when = f"on a change of {some(sorted(str(each.origin) for each in followed))}"
+    when += ", and in the last third of its certificate's life" if any(map(issued_spec, followed)) else ""
+    return outlook(when, view.has_restarts, against_rolling(workload.document))
 
 
 def _mounts_issued(workload: Workload) -> bool:

@@ -41,11 +41,15 @@ async def why_not_issued(view: LiveView, identity: Resource, namespace: str, acc
     if issuer_problem(identity):
         return "the issuer is not ready"
     if (issued := issued_spec(identity)) and issued.delivery == "Secret":
-        return await _why_no_secret(view, identity, namespace, names.issued_secret(account))
+        return await _why_no_secret(view, identity, namespace, account)
     return await _why_not_signed(view, identity, namespace)
 
 
-async def _why_no_secret(view: LiveView, identity: Resource, namespace: str, name: str) -> str | None:
+async def _why_no_secret(view: LiveView, identity: Resource, namespace: str, account: str) -> str | None:
+    name = names.issued_secret(account)
+    if view.issued_secret_problem:
+        problem = view.issued_secret_problem(namespace, account)
+        return problem and f"Secret {quote(name)} is {problem}"
     with unless_forbidden():
         problem = secret_problem(await view.state.read_data("Secret", namespace, name))
         return None if problem in (None, "overdue") else f"Secret {quote(name)} is {problem}"

@@ -15,7 +15,7 @@ from webhook.inspection.cluster import LiveView, unless_forbidden
 from webhook.inspection.drift import drift, incompleteness, mounted_by_pods
 from webhook.inspection.issued import why_not_issued
 from webhook.inspection.manifest import Workload
-from webhook.inspection.rolling import RollingWorkload, can_roll, read_workload, template_of
+from webhook.inspection.rolling import RollingWorkload, against_kind, read_workload, template_of
 from webhook.kube import apis
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
@@ -39,10 +39,8 @@ class Restartable(NamedTuple):
 
 async def find_rolling(client: Client, namespace: str, owner: Owner) -> RollingWorkload:
     """The workload, unless its kind or its strategy rules out a restart."""
-    if owner.kind == "Pod":
-        raise Obstacle("nothing would replace a bare pod, so re-create it yourself")
-    if not can_roll(owner.api_version, owner.kind):
-        raise Obstacle("it has no rolling restart")
+    if why := against_kind(owner.api_version, owner.kind):
+        raise Obstacle(why)
     try:
         workload = await read_workload(client, owner.kind, namespace, owner.name)
     except ApiError as error:

@@ -1,5 +1,6 @@
 """The kinds of workload that have a rolling restart: how each is asked for one, and how it says that it is done."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct, field
@@ -10,7 +11,7 @@ from webhook.resources.core import Json, Metadata, Object
 from webhook.resources.fields import is_object_name
 from webhook.resources.status import timestamp
 from webhook.resources.text import InputError
-from webhook.resources.workloads import title
+from webhook.resources.workloads import metadata_field, title
 from webhook.state.files import convert
 
 ROLLING = {kind: apis.WORKLOADS[kind] for kind in ("Deployment", "StatefulSet", "DaemonSet")} | {
@@ -34,8 +35,13 @@ class _WorkloadRef(Struct):
     name: str = ""
 
 
+class _Selector(Struct, rename="camel"):
+    match_labels: dict[str, str] = {}
+
+
 class _Spec(Struct, rename="camel"):
     replicas: int = 1
+    selector: _Selector = field(default_factory=_Selector)
     paused: bool = False
     strategy: _Strategy | None = None
     update_strategy: _Strategy | None = None
@@ -73,6 +79,11 @@ class RollingWorkload(Struct):
     @property
     def path(self) -> str:
         return ROLLING[self.kind].path(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def pod_labels(self) -> str:
+        """A label selector that all its pods match."""
+        return ",".join(f"{key}={value}" for key, value in self.spec.selector.match_labels.items())
 
     @property
     def against_restart(self) -> str | None:
@@ -151,6 +162,21 @@ def can_roll(api_version: str, kind: str) -> bool:
     return kind in ROLLING and ROLLING[kind].version == api_version
 
 
+def against_kind(api_version: str, kind: str) -> str | None:
+    if kind == "Pod":
+        return "nothing would replace a bare pod, so re-create it yourself"
+    return None if can_roll(api_version, kind) else "it has no rolling restart"
+
+
+def against_rolling(document: Json) -> str | None:
+    """As far as the object alone can tell. For one that has an owner, that is up to the owner."""
+    if metadata_field(document, "ownerReferences"):
+        return None
+    with suppress(InputError):
+        return against_kind(document["apiVersion"], document["kind"]) or _as_rolling(document).against_restart
+    return None
+
+
 async def read_workload(client: Client, kind: str, namespace: str, name: str) -> RollingWorkload | None:
     found = await client.find(ROLLING[kind].path(namespace, name), Json) if is_object_name(name) else None
     return _as_rolling(found) if found else None
@@ -175,4 +201,4 @@ async def with_its_template(client: Client, rollout: Json) -> Json:
     """The Rollout as its controller sees it, with the template in place of a workloadRef."""
     if (template := await template_of(client, _as_rolling(rollout))) is None:
         raise InputError(f"{title(rollout)}: what its workloadRef names does not exist.")
-    return rollout | {"spec": {"template": template}}
+    return rollout | {"spec": rollout["spec"] | {"template": template, "workloadRef": None}}

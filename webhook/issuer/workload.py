@@ -18,9 +18,10 @@ from webhook.resources.core import Namespace, ServiceAccount
 from webhook.resources.identity import CREDENTIALS_FILE, KEYSTORE_FILE, Issued
 from webhook.resources.kinds import Resource, issued_spec
 
-OVERDUE_AT = 1 / 2  # of a certificate's life, by when its renewal should long have come
+RENEW_AT = 1 / 3  # of a certificate's life
+OVERDUE_AT = 1 / 2  # by when its renewal should long have come
+CLOCK_SKEW = timedelta(minutes=1)  # a certificate is valid from this long before it is signed
 
-_CLOCK_SKEW = timedelta(minutes=1)
 _LONGEST_COMMON_NAME = 64
 # A wildcard there would cover the API server, or the cluster's own services.
 _WITHOUT_WILDCARD = "default", "kube-system"
@@ -64,7 +65,7 @@ class Subject(NamedTuple):
 def sign(
     authority: Authority, subject: Subject, key: CertificatePublicKeyTypes, lifetime: timedelta, now: datetime
 ) -> x509.Certificate:
-    start = now.replace(microsecond=0) - _CLOCK_SKEW
+    start = now.replace(microsecond=0) - CLOCK_SKEW
     names = [
         x509.UniformResourceIdentifier(subject.uri),
         *map(x509.DNSName, filter(authority.permits, subject.dns_names)),

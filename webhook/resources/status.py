@@ -36,6 +36,7 @@ class Reason(StrEnum):
 
 
 ROLLED_OUT = "RolledOut"
+RESTART_FAILED = "RestartFailed"  # a condition that is there only while it is true
 
 
 class RolloutReason(StrEnum):

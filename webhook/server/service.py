@@ -12,13 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from webhook import __version__
 from webhook.admission import Admission
 from webhook.controllers.events import Events
-from webhook.controllers.leader import Starter, lead
+from webhook.controllers.leader import PodController, lead
 from webhook.controllers.serving_certificate import ServingCertificate
 from webhook.inject.annotated import CloudAnnotations
+from webhook.inspection.restart_policy import RestartSettings
 from webhook.inspection.view import load_files
 from webhook.issuer.authority import IssuerSettings
 from webhook.kube.client import connect
@@ -32,6 +34,9 @@ from webhook.server.monitoring import monitoring
 from webhook.server.tls import ServingTLS
 from webhook.state.cluster import ClusterState
 from webhook.state.state import State
+
+if TYPE_CHECKING:
+    from webhook.controllers.issuer.service import Issuer
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +55,7 @@ class Service:
     shutdown_delay: float
     issuer: IssuerSettings | None = None
     cluster_trust_bundles: bool = False
+    restarts: RestartSettings | None = None
     _waiting_for: str = field(default="starting", init=False)  # empty while ready
 
     async def with_files(self, config: list[Path], namespace: str | None) -> None:
@@ -87,10 +93,14 @@ class Service:
             tasks.create_task(_keep_trimming())
             if events and isinstance(state, ClusterState):
                 tasks.create_task(events.queue.run())
-                tasks.create_task(lead(state, self.refresh_rate, issuer))
+                tasks.create_task(
+                    lead(
+                        state, self.refresh_rate, issuer.lead if issuer else None, self._restarts(state, events, issuer)
+                    )
+                )
 
-    async def _start_issuer(self, state: ClusterState, handler: Handler, tasks: asyncio.TaskGroup) -> Starter | None:
-        """Starts what every replica runs, and returns what starts the leader's part."""
+    async def _start_issuer(self, state: ClusterState, handler: Handler, tasks: asyncio.TaskGroup) -> "Issuer | None":
+        """Starts what every replica runs."""
         if self.issuer is None:
             return None
         from webhook.controllers.issuer.service import Issuer  # here, so that it costs nothing while it is off
@@ -99,7 +109,15 @@ class Service:
         handler.before_start = issuer.check.before_start
         self._waiting_for = "reading the issuer's CA"
         await issuer.start(tasks)
-        return issuer.lead
+        return issuer
+
+    def _restarts(self, state: ClusterState, events: Events, issuer: "Issuer | None") -> PodController | None:
+        if (settings := self.restarts) is None:
+            return None
+        from webhook.controllers.restarts.controller import Restarts  # here, so that it costs nothing while it is off
+
+        admission, validities = Admission(state, self.clouds), issuer.validities if issuer else None
+        return lambda rollouts: Restarts(state, rollouts, admission, events, validities, settings).run()
 
     def _follow_certificate(self, state: State, tasks: asyncio.TaskGroup) -> ServingTLS:
         tls = ServingTLS()

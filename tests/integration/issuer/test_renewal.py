@@ -20,7 +20,7 @@ def part_for(cluster, uid):
 
 def age(cluster, uid, share):
     part = part_for(cluster, uid)
-    start, end, inputs = part[uid]
+    start, end, inputs, *_ = part[uid]
     earlier = int((end - start) * share)
     part[uid] = start - earlier, end - earlier, inputs
     cluster.api.patch("ConfigMap", f"{ISSUER}-ledger-{uid[0]}", HOME, {"data": {"issued.json": json.dumps(part)}})

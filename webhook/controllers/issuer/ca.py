@@ -6,7 +6,9 @@ Every replica runs this, with no leader: each write names the version that it sa
 import asyncio
 import logging
 import time
+from collections import deque
 from datetime import UTC, datetime
+from math import inf
 from typing import NoReturn
 
 from webhook import metrics
@@ -41,12 +43,18 @@ class CAKeeper:
         self.secret_name = settings.secret_name or names.ISSUER
         self._authority: Authority | None = None  # the last good one
         self._published: list[tuple[bytes, float]] = []  # the roots that it has lately written, and when
+        self._signers: deque[tuple[float, float]] = deque(maxlen=64)  # when each was adopted, and when it expires
         self.has_looked = asyncio.Event()
 
     @property
     def authority(self) -> Authority | None:
         """One whose roots are published, and which has not expired."""
         return self._authority if self._authority and datetime.now(UTC) < self._authority.not_after else None
+
+    def expiry_of_signer_at(self, moment: float) -> float:
+        """No certificate outlives its signer. Of the time before this replica started, it knows nothing."""
+        signers = [expiry for since, expiry in self._signers if since <= moment]
+        return signers[-1] if signers else self._signers[0][1] if self._signers else inf
 
     async def is_published(self, authority: Authority) -> bool:
         """Whether its roots are published at this moment. Our watch may be behind the replacement of a stolen CA."""
@@ -150,6 +158,7 @@ class CAKeeper:
     def _adopt(self, authority: Authority) -> None:
         if not self._authority or self._authority.version != authority.version:
             self._authority, self._state.issuer.roots = authority, authority.roots
+            self._signers.append((time.time(), authority.not_after.timestamp()))
             metrics.ISSUER_EXPIRY.samples = lambda: [((), authority.not_after.timestamp())]
             metrics.ISSUER_LIFETIME.samples = lambda: [
                 ((), (authority.not_after - authority.not_before).total_seconds())

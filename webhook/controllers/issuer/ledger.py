@@ -20,7 +20,7 @@ from webhook.state.cluster import ClusterState
 
 log = logging.getLogger(__name__)
 
-# A stored format: one ConfigMap for each first digit of a UID, which holds 12,000 entries.
+# A stored format: one ConfigMap for each first digit of a UID, which holds 9,000 entries.
 _KEY = "issued.json"
 _DIGITS = "0123456789abcdef"
 _PAUSE_SECONDS = 2
@@ -30,11 +30,12 @@ class Entry(NamedTuple):
     not_before: int
     not_after: int
     inputs: str  # a hash of all that went into it
+    previous: tuple[int, int] | None = None  # the validity of the one before, which running pods may have read
 
     @classmethod
-    def of(cls, certificate: x509.Certificate, inputs: str) -> Self:
+    def of(cls, certificate: x509.Certificate, inputs: str, before: "Entry | None") -> Self:
         start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-        return cls(int(start.timestamp()), int(end.timestamp()), inputs)
+        return cls(int(start.timestamp()), int(end.timestamp()), inputs, before and before[:2])
 
     def has_lived(self, share: float) -> bool:
         return time.time() >= self.not_before + (self.not_after - self.not_before) * share

@@ -16,7 +16,7 @@ from webhook.controllers.issuer.secrets import Holder, IssuedSecrets
 from webhook.controllers.sync.queue import WorkQueue
 from webhook.controllers.sync.write import WriteSlots
 from webhook.issuer.authority import Authority
-from webhook.issuer.workload import OVERDUE_AT, SecretTerms
+from webhook.issuer.workload import OVERDUE_AT, RENEW_AT, SecretTerms
 from webhook.kube.errors import ApiError
 from webhook.kube.pace import paced, rest_until
 from webhook.kube.watch import Name
@@ -27,7 +27,6 @@ from webhook.state.cluster import ClusterState
 from webhook.state.state import Deliveries
 
 _WORKERS = 4
-_RENEW_AT = 1 / 3  # of a certificate's life
 _SWEEP_SECONDS, _SWEEP_SECONDS_IF_BEHIND = 30, 2
 _RESTORE_SECONDS, _RESTORE_PAUSE = 3600, 0.1
 
@@ -46,20 +45,20 @@ class _Due(NamedTuple):
 class Renewals:
     def __init__(self, state: ClusterState, ca: CAKeeper, secrets: IssuedSecrets, tasks: asyncio.TaskGroup) -> None:
         self._state, self._ca, self._secrets = state, ca, secrets
-        self._ledger, self._refusals, self._slots = Ledger(state), Refusals(), WriteSlots(tasks)
+        self.ledger, self._refusals, self._slots = Ledger(state), Refusals(), WriteSlots(tasks)
         self._queue = WorkQueue[Name]("issuer", self._reconcile, _WORKERS, lambda name: name[0])
         self._sweep_now = asyncio.Event()
 
     async def run(self) -> None:
         state = self._state
-        await self._ledger.load()
+        await self.ledger.load()
         state.on_namespace.append(lambda _: self._sweep_now.set())
         state.on_resource.append(self._resource_changed)
         state.on_account.append(self._queue.add)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
-                tasks.create_task(self._ledger.keep_saving())
+                tasks.create_task(self.ledger.keep_saving())
                 tasks.create_task(self._keep_sweeping())
                 tasks.create_task(self._keep_restoring())
         finally:
@@ -92,17 +91,17 @@ class Renewals:
         """Queues what is due. It is cheaper than a timer for each, and a leader that has just begun needs no more."""
         state, terms_in = self._state, cache(self._terms_in)
         identities = frozenset((each.uid, each.generation) for each in state.catalog.within("") if issued_spec(each))
-        deliveries, overdue, gone = Deliveries(identities, state.issuer.roots), Counter[str](), self._ledger.uids()
+        deliveries, overdue, gone = Deliveries(identities, state.issuer.roots), Counter[str](), self.ledger.uids()
         async for (namespace, _), account in paced(list(state.accounts.items())):
             gone.discard(account.uid)
-            entry = self._ledger.get(account.uid)
+            entry = self.ledger.get(account.uid)
             if terms := terms_in(namespace, entry is not None):
                 if entry and entry.has_lived(OVERDUE_AT):
                     overdue[namespace] += 1
                 if due := self._due(Holder(namespace, account), terms):
                     self._take_up(due, deliveries)
         for uid in gone:
-            self._ledger.remove(uid)
+            self.ledger.remove(uid)
         metrics.ISSUER_OVERDUE.samples = lambda: [((namespace,), number) for namespace, number in overdue.items()]
         return deliveries
 
@@ -124,7 +123,7 @@ class Renewals:
         return self._secrets.terms_in(self._state.namespaces.get(namespace), has_one)
 
     def _due(self, holder: Holder, terms: SecretTerms | None) -> _Due | None:
-        entry, authority = self._ledger.get(holder.uid), self._ca.authority
+        entry, authority = self.ledger.get(holder.uid), self._ca.authority
         if terms is None or authority is None or holder.account.is_too_large:
             return None
         described, ca = repr((self._secrets.subject_of(holder), terms)), authority.version[:12]
@@ -133,13 +132,13 @@ class Renewals:
         if entry is None or entry.inputs != inputs:
             return _Due(holder, authority, terms, inputs, is_renewal=False, is_unfit=is_unfit)
         # One that ends with its CA would gain nothing, and would be renewed ever more often.
-        if entry.has_lived(_RENEW_AT) and entry.not_after < authority.not_after.timestamp():
+        if entry.has_lived(RENEW_AT) and entry.not_after < authority.not_after.timestamp():
             return _Due(holder, authority, terms, inputs, is_renewal=True, is_unfit=is_unfit)
         return None
 
     async def _reconcile(self, name: Name) -> None:
         namespace, account = name[0], self._state.accounts.get(name)
-        has_one = account is not None and self._ledger.get(account.uid) is not None
+        has_one = account is not None and self.ledger.get(account.uid) is not None
         if account and (due := self._due(Holder(namespace, account), self._terms_in(namespace, has_one))):
             await self._slots.run(namespace, partial(self._write, name, due))
         else:
@@ -147,7 +146,7 @@ class Renewals:
 
     async def _write(self, name: Name, due: _Due) -> None:
         """It keeps its own books, since it may end after we have stopped waiting."""
-        is_new = self._ledger.get(due.holder.uid) is None and name not in self._refusals
+        is_new = self.ledger.get(due.holder.uid) is None and name not in self._refusals
         try:
             certificate = await self._secrets.write(due.holder, due.authority, due.terms, is_new)
         except NotReady as problem:
@@ -156,7 +155,7 @@ class Renewals:
             if self._refusals.lasting(name) != reported:
                 self._sweep_now.set()
         else:
-            self._ledger.put(due.holder.uid, Entry.of(certificate, due.inputs))
+            self.ledger.put(due.holder.uid, Entry.of(certificate, due.inputs, self.ledger.get(due.holder.uid)))
             self._settle(name)
 
     def _settle(self, name: Name) -> None:
@@ -169,7 +168,7 @@ class Renewals:
         while True:
             await asyncio.sleep(_RESTORE_SECONDS)
             async for (namespace, _), account in paced(list(self._state.accounts.items())):
-                if self._ledger.get(account.uid) and self._terms_in(namespace):
+                if self.ledger.get(account.uid) and self._terms_in(namespace):
                     with suppress(ApiError, TimeoutError, NotReady):
                         await self._slots.run(namespace, partial(self._secrets.restore, namespace, account.name))
                     await asyncio.sleep(_RESTORE_PAUSE)

@@ -7,6 +7,7 @@ from webhook.controllers.issuer.pods import SecretCheck
 from webhook.controllers.issuer.renewals import Renewals
 from webhook.controllers.issuer.secrets import IssuedSecrets
 from webhook.controllers.issuer.signer import PodCertificateSigner
+from webhook.controllers.issuer.validity import Validities
 from webhook.issuer.authority import IssuerSettings
 from webhook.state.cluster import ClusterState
 
@@ -17,6 +18,7 @@ class Issuer:
         self._state, self._ca = state, CAKeeper(state, settings)
         self._secrets = IssuedSecrets(state, self._ca)
         self.check = SecretCheck(state, self._secrets)
+        self.validities = Validities(state, self._ca)
         state.issuer.excluded_namespaces = settings.excluded_namespaces
         state.issuer.key_secrets |= {self._ca.secret_name}
 
@@ -27,5 +29,7 @@ class Issuer:
 
     def lead(self, term: asyncio.TaskGroup) -> None:
         """What only the leader runs."""
-        term.create_task(Renewals(self._state, self._ca, self._secrets, term).run())
+        renewals = Renewals(self._state, self._ca, self._secrets, term)
+        self.validities.ledger = renewals.ledger
+        term.create_task(renewals.run())
         term.create_task(PodCertificateSigner(self._state, self._ca).run())

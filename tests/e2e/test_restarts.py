@@ -1,0 +1,125 @@
+"""Automatic restarts of real programs."""
+
+import ssl
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+from cryptography import x509
+
+from tests.e2e.issuer import Issuer
+from tests.e2e.release import PATIENCE, trust
+from tests.harness import objects
+from tests.harness.certificates import Authority
+from tests.harness.installation import HOME, NAME
+from tests.harness.programs import PROJECT, program
+from tests.harness.restarts import condition, events, journal, restarts, with_short_certificates
+from tests.harness.waiting import eventually
+
+QUIET, LIFETIME = 2, 75
+EXAMPLE = PROJECT / "manifests/examples/restarts"
+
+pytestmark = pytest.mark.chart(
+    "restarts.enabled=true", f"restarts.quietSeconds={QUIET}", "issuer.enabled=true", "shutdownDelaySeconds=3"
+)
+
+
+def needing(release, name, namespace, authority):
+    """A Deployment whose pods become ready only if they start with that CA."""
+    script = 'grep -qF -e "$1" "$SSL_CERT_FILE" && touch /tmp/ready; trap exit TERM; sleep 86400 & wait'
+    probe = {"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1}
+    container = release.container(
+        command=["sh", "-c", script, "", authority.pem.splitlines()[-3]], readinessProbe=probe
+    )
+    return objects.deployment(name, namespace, containers=[container], terminationGracePeriodSeconds=0)
+
+
+def test_a_workload_that_cannot_roll_stops_the_restarts_and_none_restarts_twice(release):
+    api, shop, old, new = release.api, release.namespace(), Authority("old"), Authority("new")
+    corp = trust("corp", shop, old, restart="OnChange", overlap="0s")
+    release.wait_for_digest(release.apply(corp), shop)
+
+    def set_deadline(seconds):
+        for name in "ab":
+            api.patch("Deployment", name, shop, {"spec": {"progressDeadlineSeconds": seconds}})
+
+    def revisions():
+        return sorted(len(api.list("ReplicaSet", shop, f"app={name}")) for name in "ab")
+
+    for name in "ab":
+        api.create(needing(release, name, shop, old))
+    release.kubectl("-n", shop, "wait", "--for=condition=Available", "deployment", "--all", f"--timeout={PATIENCE}s")
+    set_deadline(5)
+
+    release.apply(trust("corp", shop, new, restart="OnChange", overlap="0s"))
+    [failed] = eventually(lambda: events(api, shop, "RestartFailed"), PATIENCE)
+    assert f"Deployment {shop}/{failed}" in eventually(lambda: condition(api, corp, "RestartFailed"))["message"]
+    eventually(lambda: journal(api, shop) == {failed: "Failed"})
+    Issuer(release).replace_leader()
+    time.sleep(3 * QUIET)
+    assert revisions() == [1, 2]
+    assert [each["status"]["availableReplicas"] for each in api.list("Deployment", shop)] == [1, 1]
+    assert condition(api, corp, "RestartFailed")
+
+    set_deadline(600)
+    release.apply(trust("corp", shop, old, restart="OnChange", sources=[{"inline": old.pem + new.pem}]))
+    eventually(lambda: journal(api, shop) == {"a": "Done", "b": "Done"}, PATIENCE)
+    assert revisions() == [2, 3]
+    assert not condition(api, corp, "RestartFailed")
+
+
+@pytest.fixture
+def short_certificates(release):
+    """The example's 24 hours take LIFETIME seconds. All else is real: certificates do expire."""
+
+    def set_command(command):
+        [container] = release.api.get("Deployment", NAME, HOME)["spec"]["template"]["spec"]["containers"]
+        spec = {"containers": [container | {"command": command}]}
+        release.api.patch("Deployment", NAME, HOME, {"spec": {"template": {"spec": spec}}})
+
+    set_command(["python", "-c", with_short_certificates(LIFETIME / 24)])
+    release.wait_until_healthy()
+    yield
+    release.kubectl("-n", HOME, "rollout", "undo", f"deployment/{NAME}")
+
+
+def start_nginx(release, **annotations):
+    """The example, with conda-forge's nginx in place of the image. Returns its namespace and its Service's address."""
+    namespace, prefix = release.namespace(), program("nginx").parents[1].resolve()
+    config, deployment, service = yaml.safe_load_all((EXAMPLE / "nginx.yaml").read_text())
+    template = deployment["spec"]["template"]
+    template["metadata"]["annotations"] = annotations
+    [container] = template["spec"]["containers"]
+    container |= {"image": release.node.python_image, "imagePullPolicy": "Never"}
+    container["command"][0] = "/opt/nginx/sbin/nginx"
+    container["volumeMounts"].append({"name": "nginx", "mountPath": "/opt/nginx", "readOnly": True})
+    template["spec"]["volumes"].append({"name": "nginx", "hostPath": {"path": str(prefix)}})
+    release.kubectl("-n", namespace, "apply", "-f", "-", input=yaml.safe_dump_all([config, deployment, service]))
+    return namespace, release.api.get("Service", "nginx", namespace)["spec"]["clusterIP"]
+
+
+def served_by(address):
+    pem = ssl.get_server_certificate((address, 8443), timeout=3)
+    return x509.load_pem_x509_certificate(pem.encode())
+
+
+@pytest.mark.usefixtures("short_certificates")
+def test_nginx_never_serves_an_expired_certificate(release, report):
+    release.apply(yaml.safe_load((EXAMPLE / "identity.yaml").read_text()))
+    namespace, address = start_nginx(release)
+    _, unrestarted = start_nginx(release, **{"identity-webhook.io/restart": "Never"})
+    first, control = (eventually(lambda each=each: served_by(each), PATIENCE) for each in (address, unrestarted))
+
+    left = []  # seconds, at each handshake
+    while datetime.now(UTC) <= max(first.not_valid_after_utc, control.not_valid_after_utc):
+        with suppress(OSError):  # kube-proxy may still lead to the old pod for a moment
+            left.append((served_by(address).not_valid_after_utc - datetime.now(UTC)).total_seconds())
+        time.sleep(0.2)
+
+    assert served_by(unrestarted).not_valid_after_utc < datetime.now(UTC) < served_by(address).not_valid_after_utc
+    assert len(left) > LIFETIME
+    assert min(left) > 0
+    assert 1 <= restarts(release.api, namespace)["nginx"] <= 2
+    report(f"nginx: {len(left)} handshakes; of a life of {LIFETIME} s, at least {min(left):.0f} s were left")

@@ -1,0 +1,46 @@
+"""Watching automatic restarts, and a webhook whose certificates last seconds."""
+
+import json
+
+from tests.harness.installation import HOME
+
+
+def with_short_certificates(seconds):
+    """Python that runs `identity-webhook`, in which an hour of a certificate's lifetime takes that many seconds."""
+    return f"""
+from datetime import timedelta
+import webhook.issuer.workload
+webhook.issuer.workload.CLOCK_SKEW = timedelta(0)
+import webhook.controllers.issuer.renewals
+webhook.controllers.issuer.renewals._SWEEP_SECONDS = 0.5
+from webhook.resources.identity import Issued
+real = Issued.duration.fget
+Issued.duration = property(lambda issued: real(issued) * {seconds} / 3600)
+import runpy
+runpy.run_module("webhook", run_name="__main__")
+"""
+
+
+def restarts(api, namespace, kinds=("Deployment",)):
+    """How often each workload's spec has been changed."""
+    found = (each["metadata"] for kind in kinds for each in api.list(kind, namespace))
+    return {each["name"]: each["generation"] - 1 for each in found}
+
+
+def events(api, namespace, reason):
+    """The message of each, by its workload."""
+    found = (each for each in api.list("Event", namespace) if each["reason"] == reason)
+    return {each["involvedObject"]["name"]: each["message"] for each in found}
+
+
+def condition(api, resource, name):
+    metadata = resource["metadata"]
+    status = api.get(resource["kind"], metadata["name"], metadata.get("namespace")).get("status", {})
+    return next((each for each in status.get("conditions", ()) if each["type"] == name), {})
+
+
+def journal(api, namespace):
+    """The state of each workload's last restart."""
+    stored = api.list("ConfigMap", HOME, f"identity-webhook.io/restarts-of={namespace}")
+    entries = (entry for each in stored for entry in json.loads(each["data"]["restarts.json"]))
+    return {entry["workload"][-1]: entry["state"] for entry in entries}

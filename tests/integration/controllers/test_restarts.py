@@ -1,0 +1,206 @@
+"""Automatic restarts, on the real API server and controller manager. The tests say when a pod is ready."""
+
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import pytest
+
+from tests.harness import argo, objects
+from tests.harness.certificates import Authority
+from tests.harness.control_plane import ControlPlane
+from tests.harness.installation import RECORD, Installation
+from tests.harness.objects import resource
+from tests.harness.readiness import pods_become_ready
+from tests.harness.restarts import condition, events, journal, restarts, with_short_certificates
+from tests.harness.waiting import eventually
+from tests.harness.workloads import workload
+
+RESTART = "identity-webhook.io/restart"
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+QUIET, TIMEOUT, LIFETIME = 3, 10, 45
+VALUES = {"restarts": {"enabled": True, "quietSeconds": QUIET, "timeoutSeconds": TIMEOUT}, "issuer": {"enabled": True}}
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    command = sys.executable, "-c", with_short_certificates(LIFETIME)
+    with (
+        ControlPlane(tmp_path_factory.mktemp("restarts")) as control_plane,
+        Installation(control_plane, values=VALUES, command=command) as installation,
+    ):
+        argo.define_rollouts(installation.api)
+        yield installation
+
+
+@pytest.fixture
+def cluster(installation):
+    yield installation
+    installation.clear()
+    assert installation.crashes() == []
+
+
+def bundle(kind="CABundle", namespace=None, **spec):
+    """With a new CA each time."""
+    spec = {"podSelector": {}, "usage": "Trust", "restart": "OnChange", "overlap": "0s"} | spec
+    return resource(kind, "corp", namespace, sources=[{"inline": Authority("corp").pem}], **spec)
+
+
+def start(cluster, namespace, *documents):
+    for each in documents:
+        cluster.api.create(each)
+    for each in documents:
+        kind, name = each["kind"], each["metadata"]["name"]
+        eventually(lambda kind=kind, name=name: cluster.api.get(kind, name, namespace)["status"].get("readyReplicas"))
+
+
+def impatient(name, namespace, **pod_fields):
+    deployment = workload("Deployment", name, namespace, **pod_fields)
+    deployment["spec"]["progressDeadlineSeconds"] = 3
+    return deployment
+
+
+def restarted_at(cluster, namespace, name):
+    template = cluster.api.get("Deployment", name, namespace)["spec"]["template"]
+    return datetime.fromisoformat(objects.annotations(template)[RESTARTED_AT]).timestamp()
+
+
+def test_each_workload_that_asks_is_rolled_once_for_a_burst_of_changes(cluster):
+    shop, api, kinds = cluster.namespace(), cluster.api, ("Deployment", "StatefulSet", "Rollout")
+    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+    recreated = workload("Deployment", "recreated", shop)
+    recreated["spec"]["strategy"] = {"type": "Recreate"}
+    with pods_become_ready(cluster, shop), ThreadPoolExecutor() as argos_controller:
+        never = workload("Deployment", "never", shop, annotations={RESTART: "Never"})
+        start(cluster, shop, workload("Deployment", "web", shop), workload("StatefulSet", "db", shop), never, recreated)
+        argo.start(api, argo.rollout("canary", shop))
+        api.create(workload("Pod", "bare", shop))
+        for _ in range(4):
+            api.apply(bundle(namespace=shop))
+            time.sleep(1)
+        assert journal(api, shop) == {}
+        argos_controller.submit(argo.finish_restart, api, "canary", shop)
+        eventually(lambda: journal(api, shop) == dict.fromkeys(("web", "db", "canary"), "Done"), 60)
+        assert "Recreate strategy" in eventually(lambda: events(api, shop, "RestartBlocked"))["recreated"]
+        time.sleep(QUIET)
+    assert restarts(api, shop, kinds) == {"web": 1, "db": 1, "canary": 1, "never": 0, "recreated": 0}
+    assert events(api, shop, "Restarted")["web"] == "Restarted, since CABundle/corp changed."
+    assert cluster.webhook.metric("restart_workloads", resource_namespace=shop, state="blocked") == 1
+    found = json.loads(cluster.cli("audit", "-n", shop, "-o", "json").stdout)["findings"]
+    assert {each["name"]: each.get("restart", "")[:45] for each in found} == {
+        "bare": "wanted for CABundle/corp, but nothing would r",
+        "never": "",
+        "recreated": "wanted for CABundle/corp, but its Recreate st",
+    }
+
+
+def test_the_annotation_alone_is_enough_and_an_edit_of_the_spec_is_a_change(cluster):
+    shop, api = cluster.namespace(), cluster.api
+    cluster.apply(resource("Identity", "vault", shop, podSelector={}, token={"audience": "old"}))
+    with pods_become_ready(cluster, shop):
+        asks = workload("Deployment", "asks", shop, annotations={RESTART: "OnChange"})
+        start(cluster, shop, asks, workload("Deployment", "plain", shop))
+        cluster.apply(resource("Identity", "vault", shop, podSelector={}, token={"audience": "new"}))
+        eventually(lambda: journal(api, shop) == {"asks": "Done"})
+    assert restarts(api, shop) == {"asks": 1, "plain": 0}
+
+
+def test_a_failure_stops_its_namespace_pauses_the_others_and_is_never_repeated(cluster):
+    label, api = {"failure": "test"}, cluster.api
+    broken, healthy = cluster.namespace(labels=label), cluster.namespace(labels=label)
+    corp = bundle("ClusterCABundle", namespaceSelector={"matchLabels": label})
+    cluster.wait_for_digest(cluster.apply(corp), broken)
+    with pods_become_ready(cluster, broken, healthy):
+        start(cluster, broken, impatient("a", broken), impatient("b", broken))
+        start(cluster, healthy, *(workload("Deployment", name, healthy) for name in "cd"))
+
+    with pods_become_ready(cluster, healthy):
+        cluster.apply(bundle("ClusterCABundle", namespaceSelector={"matchLabels": label}))
+        [failed] = eventually(lambda: events(api, broken, "RestartFailed"), 60)
+        paused_at, before = time.time(), restarts(api, healthy)
+        assert (
+            f"Deployment {broken}/{failed} did not"
+            in eventually(lambda: condition(api, corp, "RestartFailed"))["message"]
+        )
+        assert cluster.webhook.metric("restart_workloads", resource_namespace=broken, state="failed") == 1
+        eventually(lambda: journal(api, broken) == {failed: "Failed"})
+
+        with cluster.down():  # another leader takes over, and the owner goes back
+            cluster.kubectl("-n", broken, "rollout", "undo", f"deployment/{failed}")
+        eventually(lambda: journal(api, healthy) == {"c": "Done", "d": "Done"}, 90)
+        waited = [name for name, number in before.items() if not number]
+        assert waited
+        assert min(restarted_at(cluster, healthy, name) for name in waited) > paused_at + 2 * TIMEOUT
+    assert restarts(api, healthy) == {"c": 1, "d": 1}
+    assert restarts(api, broken) == {"a": 0, "b": 0} | {failed: 2}  # our restart, and the undo
+    assert condition(api, corp, "RestartFailed")["status"] == "True"
+
+    with pods_become_ready(cluster, broken, healthy):
+        for name in "ab":
+            api.patch("Deployment", name, broken, {"spec": {"progressDeadlineSeconds": 600}})
+        cluster.kubectl("-n", broken, "rollout", "restart", f"deployment/{failed}")
+        eventually(lambda: condition(api, corp, "RolledOut")["status"] == "True", 60)
+    assert journal(api, broken) == {"a": "Done", "b": "Done"}
+    eventually(lambda: not condition(api, corp, "RestartFailed"))
+
+
+def test_the_next_leader_waits_for_the_rollout_that_the_last_one_began(cluster):
+    shop, api = cluster.namespace(), cluster.api
+    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, *(workload("Deployment", name, shop) for name in "ab"))
+    cluster.apply(bundle(namespace=shop))
+    eventually(lambda: any(restarts(api, shop).values()))
+    cluster.webhook.stop()
+    cluster.start("--restarts-timeout=120")
+    try:
+        eventually(lambda: cluster.webhook.metric("restart_workloads", resource_namespace=shop, state="waiting") == 1)
+        time.sleep(QUIET + 2)
+        assert sorted(restarts(api, shop).values()) == [0, 1]
+        with pods_become_ready(cluster, shop):
+            eventually(lambda: journal(api, shop) == {"a": "Done", "b": "Done"}, 90)
+        assert restarts(api, shop) == {"a": 1, "b": 1}
+    finally:
+        cluster.webhook.stop()
+        cluster.start()
+
+
+def test_a_forged_record_costs_its_author_one_restart_and_others_nothing(cluster):
+    label, api = {"forgery": "test"}, cluster.api
+    forger, outsider = cluster.namespace(labels=label), cluster.namespace()
+    corp = cluster.apply(bundle("ClusterCABundle", namespaceSelector={"matchLabels": label}))
+    cluster.wait_for_digest(corp, forger)
+    time.sleep(QUIET)
+    forged = {"metadata": {"annotations": {RECORD: json.dumps({"got": {"ClusterCABundle/corp": "0" * 64}})}}}
+    for namespace in forger, outsider:
+        with pods_become_ready(cluster, namespace):
+            start(cluster, namespace, impatient("web", namespace))
+        [pod] = api.list("Pod", namespace)
+        api.patch("Pod", pod["metadata"]["name"], namespace, forged)
+    message = eventually(lambda: condition(api, corp, "RestartFailed"))["message"]
+    assert "Other namespaces" not in message
+    time.sleep(QUIET)
+    assert (restarts(api, forger), restarts(api, outsider)) == ({"web": 1}, {"web": 0})
+
+
+@pytest.mark.parametrize("delivery", ["Secret", "PodCertificate"])
+def test_a_workload_is_rolled_when_its_certificate_enters_its_last_third(cluster, delivery):
+    label, api = {"delivery": delivery}, cluster.api
+    shop = cluster.namespace(labels=label)
+    spec = {"namespaceSelector": {"matchLabels": label}, "podSelector": {}, "restart": "OnChange"}
+    issued = {"issued": {"lifetime": "1h", "delivery": delivery}}
+    cluster.apply(resource("ClusterIdentity", delivery.lower(), certificate=issued, **spec))
+    signed = time.time()
+    if delivery == "Secret":
+        time.sleep(LIFETIME / 3 - 4)  # so that it starts with a certificate that is nearly a third old
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, workload("Deployment", "web", shop))
+        if delivery == "PodCertificate":
+            signed = datetime.fromisoformat(api.list("Pod", shop)[0]["metadata"]["creationTimestamp"]).timestamp()
+        eventually(lambda: journal(api, shop) == {"web": "Done"}, 2 * LIFETIME)
+        assert LIFETIME * 2 / 3 - 4 <= restarted_at(cluster, shop, "web") - signed < LIFETIME * 0.85
+        assert "is in its last third" in events(api, shop, "Restarted")["web"]
+        time.sleep(QUIET)
+    assert restarts(api, shop) == {"web": 1}

@@ -1,0 +1,57 @@
+"""When the certificate that a pod started with begins and ends. We may read neither its Secret nor its files."""
+
+from typing import NamedTuple
+
+from webhook.controllers.issuer.ca import CAKeeper
+from webhook.controllers.issuer.ledger import Entry, Ledger
+from webhook.issuer.workload import CLOCK_SKEW, RENEW_AT
+from webhook.resources.identity import Issued
+from webhook.state.state import State
+
+_SKEW = CLOCK_SKEW.total_seconds()
+_DELIVERY_SECONDS = 10  # from the signing of a Secret until every kubelet has it
+
+
+class Validity(NamedTuple):
+    not_before: float
+    not_after: float
+
+    @property
+    def last_third(self) -> float:
+        return self.not_after - (self.not_after - self.not_before) / 3
+
+
+class Validities:
+    def __init__(self, state: State, ca: CAKeeper) -> None:
+        self._state, self._ca = state, ca
+        self.ledger: Ledger | None = None  # the leader's
+
+    def secret_problem(self, namespace: str, account: str) -> str | None:
+        """As far as the ledger can tell. A deleted Secret is made again for the next pod."""
+        entry = self._entry(namespace, account)
+        if entry is None or namespace in self._state.issuer.deliveries.unfit:
+            return "being issued"
+        return "expired" if entry.has_lived(1) else None
+
+    def for_pod(self, issued: Issued, namespace: str, account: str, created: float) -> Validity | None:
+        """Where it cannot be known, the oldest that a pod created then may have. None: there is nothing to go by."""
+        if issued.delivery == "PodCertificate":
+            return self._signed_at(created, issued.duration.total_seconds())
+        if (entry := self._entry(namespace, account)) is None:
+            return None
+        present, earliest = Validity(*entry[:2]), Validity(*(entry.previous or entry[:2]))
+        if present.not_before + _SKEW + _DELIVERY_SECONDS <= created:
+            return present
+        # The pod of a new ServiceAccount comes with its first certificate.
+        if earliest.not_before + _SKEW - _DELIVERY_SECONDS <= created:
+            return earliest
+        lifetime = min(issued.duration.total_seconds(), earliest.not_after - earliest.not_before)
+        return self._signed_at(created - lifetime * RENEW_AT, lifetime)
+
+    def _entry(self, namespace: str, account: str) -> Entry | None:
+        known = self._state.accounts.get((namespace, account))
+        return self.ledger.get(known.uid) if known and self.ledger else None
+
+    def _signed_at(self, moment: float, lifetime: float) -> Validity:
+        start = moment - _SKEW
+        return Validity(start, min(start + lifetime, self._ca.expiry_of_signer_at(moment)))

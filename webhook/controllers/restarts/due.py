@@ -1,0 +1,154 @@
+"""Which workloads have pods that asked to be restarted, and now should be."""
+
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from webhook.controllers.pods.rollouts import Rollouts
+from webhook.controllers.pods.running import PodGroup
+from webhook.controllers.restarts.journal import WorkloadRef
+from webhook.inspection.restart_policy import restarts_for
+from webhook.inspection.rolling import can_roll
+from webhook.inspection.running import StoredPod
+from webhook.kube import apis
+from webhook.kube.errors import ApiError
+from webhook.kube.lookups import top_owner
+from webhook.kube.pace import paced
+from webhook.resources.kinds import Key, Resource, issued_spec
+from webhook.resources.status import BundleStatus
+from webhook.state.cluster import ClusterState
+
+if TYPE_CHECKING:
+    from webhook.controllers.issuer.validity import Validities
+
+T = TypeVar("T")
+
+_LONGEST_BURST = 10  # times the quiet period: contents that never rest must not put off restarts for ever
+_READS_PER_NAMESPACE = 10  # in one survey, so that no namespace keeps the others waiting
+_CLOCK_SECONDS = 2  # a pod's creation is cut to the second, by the API server's clock
+
+
+@dataclass
+class Change:
+    """The present contents of a resource."""
+
+    resource: Resource
+    contents: str
+    seen_at: float  # since the epoch
+    burst_began: float
+    is_quiet: bool = False
+
+
+@dataclass
+class Due:
+    workload: WorkloadRef
+    changes: dict[str, Change] = field(default_factory=dict)  # by object, as in a pod's record
+    holds_others: set[str] = field(default_factory=set)
+    identity: str | None = None  # whose certificate is in its last third
+    certificate: int = 0  # when the oldest pod with such a certificate was created
+    pods: dict[str, int] = field(default_factory=dict)  # when each was created
+
+
+@dataclass
+class Findings:
+    due: dict[WorkloadRef, Due] = field(default_factory=dict)
+    unfinished: set[str] = field(default_factory=set)  # namespaces where more may be due
+
+
+class Survey:
+    def __init__(
+        self, state: ClusterState, rollouts: Rollouts, validities: "Validities | None", quiet_seconds: float
+    ) -> None:
+        self._state, self._rollouts, self._validities, self._quiet = state, rollouts, validities, quiet_seconds
+        self.changes: dict[Key, Change] = {}
+        self._found, self._reads = Findings(), Counter[str]()
+        self._answers: dict[Hashable, Any] = {}  # of the reads that this survey has needed
+        self._earlier_answers: dict[Hashable, Any] = {}
+
+    async def run(self) -> Findings:
+        self._found, self._reads, self._earlier_answers, self._answers = Findings(), Counter(), self._answers, {}
+        self.changes = {
+            each.key: self._change_of(reported)
+            async for each in paced(self._state.catalog)
+            if (reported := self._rollouts.statuses.reported(each.key)) and not each.deleting
+        }
+        async for change in paced(self.changes.values()):
+            await self._add_outdated(change)
+            if issued_spec(change.resource):
+                await self._add_expiring(change.resource)
+        return self._found
+
+    def _change_of(self, resource: Resource) -> Change:
+        status, now = resource.status, time.time()
+        digest = f"{status.digest or '':.16}@{status.changed_at}" if isinstance(status, BundleStatus) else ""
+        contents, last = f"{resource.uid:.8}/{resource.revision}/{digest}", self.changes.get(resource.key)
+        change = Change(resource, contents, now, now)
+        if last and last.contents == contents:
+            change.seen_at, change.burst_began = last.seen_at, last.burst_began
+        elif last and not last.is_quiet:
+            change.burst_began = last.burst_began
+        change.is_quiet = now >= min(change.seen_at + self._quiet, change.burst_began + _LONGEST_BURST * self._quiet)
+        return change
+
+    async def _add_outdated(self, change: Change) -> None:
+        resource, origin = change.resource, str(change.resource.origin)
+        async for group, pods in self._rollouts.outdated(resource):
+            created = {name: group.created[name] for name in pods}
+            if restarts_for(resource, group.like.restart) and (due := await self._due_for(group)):
+                due.changes[origin] = change
+                due.pods |= created
+                # Neither an annotation, nor a record on a pod that came after the change, has a say elsewhere.
+                is_older = min(created.values()) <= change.seen_at
+                if is_older and resource.spec.restart == "OnChange" and not resource.key.namespace:
+                    due.holds_others.add(origin)
+
+    async def _add_expiring(self, identity: Resource) -> None:
+        async for group in paced(self._rollouts.pods.having(identity.key)):
+            is_served = self._rollouts.usages.serves(identity, group.like.namespace)
+            if is_served and group.created and group.like.owner and restarts_for(identity, group.like.restart):
+                name, created = min(group.created.items(), key=lambda pod: pod[1])
+                if await self._is_expiring(identity, group.like.namespace, name, created) and (
+                    due := await self._due_for(group)
+                ):
+                    due.identity, due.certificate = str(identity.origin), min(due.certificate or created, created)
+                    due.pods[name] = created
+
+    async def _is_expiring(self, identity: Resource, namespace: str, pod: str, created: int) -> bool:
+        """Only if a new pod would get a better certificate, or the restarts would never end."""
+        if not self._validities or not (issued := issued_spec(identity)):
+            return False
+        account, now = "", time.time()
+        if issued.delivery == "Secret":
+            account = await self._read(namespace, (pod, created), lambda: self._account_of(namespace, pod)) or ""
+        own, new = (self._validities.for_pod(issued, namespace, account, at) for at in (created, now - _CLOCK_SECONDS))
+        return bool(own and new and own.last_third <= now < new.last_third and own.not_after < new.not_after)
+
+    async def _account_of(self, namespace: str, name: str) -> str:
+        pods = self._state.client.items(apis.PODS.path(namespace), StoredPod, fieldSelector=f"metadata.name={name}")
+        return "".join([pod.spec.account_name async for pod in pods])
+
+    async def _due_for(self, group: PodGroup) -> Due | None:
+        namespace, owner = group.like.namespace, group.like.owner
+        if owner and owner.kind == "ReplicaSet":
+            replica_set = owner
+            owner = await self._read(namespace, owner, lambda: top_owner(self._state.client, namespace, replica_set))
+        if owner is None or not can_roll(owner.api_version, owner.kind):
+            return None
+        workload = WorkloadRef(namespace, owner.api_version, owner.kind, owner.name)
+        return self._found.due.setdefault(workload, Due(workload))
+
+    async def _read(self, namespace: str, about: Hashable, read: Callable[[], Awaitable[T]]) -> T | None:
+        """Once, for as long as each survey asks again. None: a later survey will."""
+        key = namespace, about
+        if key in self._earlier_answers:
+            self._answers[key] = self._earlier_answers[key]
+        elif key not in self._answers and self._reads[namespace] < _READS_PER_NAMESPACE:
+            self._reads[namespace] += 1
+            with suppress(ApiError):
+                self._answers[key] = await read()
+        if key not in self._answers:
+            self._found.unfinished.add(namespace)
+        return self._answers.get(key)

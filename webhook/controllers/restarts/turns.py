@@ -1,0 +1,85 @@
+"""Which workload restarts next. It reads and writes nothing, and is told the time."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from webhook.controllers.restarts.due import Due
+from webhook.controllers.restarts.journal import Restart, WorkloadRef
+
+PAUSE = 3  # times the timeout of a rollout: how long a failure in one namespace holds up the others
+
+_Contents = tuple[str, str]  # an object, and its contents
+
+
+def still_to_do(due: Due, last: Restart | None) -> Due | None:
+    """Without what it has been restarted for already, whatever came of that."""
+    done = last.contents if last else {}
+    changes = {origin: change for origin, change in due.changes.items() if done.get(origin) != change.contents}
+    is_expiring = due.certificate > (last.certificate if last else 0)
+    left = replace(due, changes=changes, identity=due.identity if is_expiring else None)
+    return left if changes or is_expiring else None
+
+
+class Turns:
+    def __init__(self, timeout_seconds: float) -> None:
+        self._pause = PAUSE * timeout_seconds
+        self._queues: dict[str, deque[Due]] = {}  # by namespace
+        self._stopped: set[tuple[_Contents, str]] = set()  # each in a namespace
+        self._first_failures: dict[_Contents, dict[str, float]] = {}  # when, by namespace
+        self._rested_at: dict[str, float] = {}
+        self.active: dict[WorkloadRef, float] = {}  # each since when
+
+    def line_up(self, waiting: Iterable[Due]) -> None:
+        self._queues = {}
+        for due in waiting:
+            queue = self._queues.setdefault(due.workload.namespace, deque())
+            (queue.appendleft if due.identity else queue.append)(due)
+
+    def note_failures(self, failed: Iterable[Restart]) -> None:
+        """All that still stand. Only a namespace's first for a change pauses the others."""
+        self._stopped = set()
+        for restart in failed:
+            namespace = restart.workload.namespace
+            self._stopped |= {((origin, restart.contents[origin]), namespace) for origin in restart.changes}
+            for origin in restart.holds_others:
+                failures = self._first_failures.setdefault((origin, restart.contents[origin]), {})
+                failures.setdefault(namespace, (restart.failed_at or restart.at).timestamp())
+
+    def forget_all_but(self, present: set[_Contents], now: float) -> None:
+        self._first_failures = {each: when for each, when in self._first_failures.items() if each in present}
+        self._rested_at = {namespace: at for namespace, at in self._rested_at.items() if at > now - 86400}
+
+    def is_stopped(self, due: Due, now: float) -> bool:
+        """A certificate's expiry waits for nobody: those pods will fail anyway."""
+        if due.identity:
+            return False
+        for origin, change in due.changes.items():
+            contents = origin, change.contents
+            if (contents, due.workload.namespace) in self._stopped:
+                return True
+            failures = self._first_failures.get(contents, {}).items()
+            if any((contents, namespace) in self._stopped and now < at + self._pause for namespace, at in failures):
+                return True
+        return False
+
+    def take(self, now: float, may_go: Callable[[Due], bool]) -> Due | None:
+        """Namespaces take turns, and each rests for as long as its last rollout took, unless no other is waiting."""
+        rolling = Counter(workload.namespace for workload in self.active)
+
+        def order(namespace: str) -> tuple[int, bool, float]:
+            rested_at = self._rested_at.get(namespace, 0)
+            return rolling[namespace], not (self._queues[namespace][0].identity and rested_at <= now), rested_at
+
+        while self._queues:
+            namespace = min(self._queues, key=order)
+            due = self._queues[namespace].popleft()
+            if not self._queues[namespace]:
+                del self._queues[namespace]
+            if due.workload not in self.active and not self.is_stopped(due, now) and may_go(due):
+                self.active[due.workload] = now
+                return due
+        return None
+
+    def release(self, workload: WorkloadRef, now: float) -> None:
+        self._rested_at[workload.namespace] = now + (now - self.active.pop(workload))

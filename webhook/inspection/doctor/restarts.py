@@ -1,0 +1,30 @@
+"""Finds where `restart: OnChange` will not do what it says."""
+
+from webhook.inspection.cluster import ClusterView
+from webhook.inspection.doctor.report import Finding, Results, Skipped
+from webhook.resources.kinds import Resource
+from webhook.resources.status import RESTART_FAILED
+
+_UNSEEN = "It has restart: OnChange, but the webhook cannot read its files, so it will not see them change."
+
+
+async def check_restarts(view: ClusterView) -> Results:
+    """Of the resources that the view has loaded."""
+    for resource in sorted(view.state.catalog, key=_subject):
+        subject = _subject(resource)
+        if failed := resource.status.condition(RESTART_FAILED):
+            yield Finding("restarts", subject, failed.message, "See why its new pods are not ready.")
+        if resource.spec.restart != "OnChange":
+            continue
+        if view.has_restarts is None:
+            yield Skipped("restarts", "The webhook's Deployment, which says whether restarts are on, was not read.")
+        elif not view.has_restarts:
+            problem = "It has restart: OnChange, but restarts are off, so nothing is restarted."
+            yield Finding("restarts", subject, problem, "Set the chart value restarts.enabled.")
+        elif resource.status.contents_unknown:
+            fix = "For a Secret, add its namespace to the chart value secretNamespaces. Otherwise remove the field."
+            yield Finding("restarts", subject, _UNSEEN, fix)
+
+
+def _subject(resource: Resource) -> str:
+    return f"{resource.key.kind.name} {'/'.join(filter(None, resource.key[1:]))}"
