@@ -1,5 +1,6 @@
 """How `audit --as-if-enabled` looks: counts first, and on a terminal no more than one screen."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,98 +8,105 @@ from typing import NamedTuple
 from rich.console import RenderableType
 from rich.table import Table
 
-from webhook.cli.screen import columns, lines_of, room, show, text
+from webhook.cli.screen import columns, lines_of, room, show, text, width
 from webhook.inspection.preview import Preview, PreviewedObject, PreviewedWorkload, Problem
-from webhook.resources.text import count, quote, some
-
-_ROWS_OF_A_TABLE = 8
+from webhook.resources.text import count, printable, quote, some
 
 
-class _Rows(NamedTuple):
-    """How many of each to show."""
+class _Most(NamedTuple):
+    """How much of each part to show."""
 
     objects: int
-    kinds: int
+    kinds: int  # 0: one line for all
     refusals: int
     conflicts: int
+    lines_of_a_refusal: int
+    lines_of_a_conflict: int
+
+
+# What gives way on a small screen, in order, and how far.
+_CUTS = (
+    ("objects", 6),
+    ("kinds", 0),
+    ("lines_of_a_conflict", 1),
+    ("lines_of_a_refusal", 2),
+    ("objects", 3),
+    ("lines_of_a_refusal", 1),
+    ("conflicts", 0),
+    ("refusals", 1),
+)
+_EVERYTHING = 10**9
 
 
 def show_preview(preview: Preview) -> None:
-    """What does not fit goes in this order: long tables, conflicts, the rest of the tables, and refusals."""
-    kinds = len({each.kind for each in preview.workloads})
-    rows, height = _Rows(len(preview.objects), kinds, len(preview.refusals), len(preview.conflicts)), room()
-    if height:
-        rows = _Rows(*(min(each, height) for each in rows))
-        long_tables = ("objects", _ROWS_OF_A_TABLE), ("kinds", _ROWS_OF_A_TABLE), ("conflicts", 1)
-        for part, least in (*long_tables, ("objects", 2), ("kinds", 2), ("conflicts", 0), ("refusals", 1)):
-            while getattr(rows, part) > least and len(lines_of(*_parts(preview, rows))) > height:
-                rows = rows._replace(**{part: getattr(rows, part) - 1})
-    show(*_parts(preview, rows))
+    height = room()
+    most = whole = _Most(*[height or _EVERYTHING] * len(_Most._fields))
+    for part, least in _CUTS if height else ():
+        while getattr(most, part) > least and len(lines_of(*_parts(preview, most, most != whole))) > (height or 0):
+            most = most._replace(**{part: getattr(most, part) - 1})
+    show(*_parts(preview, most, most != whole))
 
 
-def _parts(preview: Preview, rows: _Rows) -> Iterator[RenderableType]:
-    yield text(_premise(preview), "bold")
+def _parts(preview: Preview, most: _Most, is_cut: bool) -> Iterator[RenderableType]:
+    yield text(_premise(preview), "bold") + text(" (shortened: add | less for all)" if is_cut else "", "dim")
     same = preview.checked - preview.changed - preview.refused
-    outcome = f"{preview.changed} would change, {same} stay the same, {preview.refused} be refused"
-    yield text(f"Of {count(preview.checked, 'running pod')}, {outcome}.")
+    yield text(
+        f"{count(preview.checked, 'pod')}: {preview.changed} to change, {same} the same, {preview.refused} refused"
+    )
+    kinds = _kinds(preview.workloads)
+    if len(kinds) > most.kinds:
+        every, rolled, by_hand, refused = map(sum, zip(*(numbers for _, *numbers in kinds), strict=True))
+        yield text(f"{count(every, 'workload')}: {rolled} to roll, {by_hand} to restart by hand, {refused} refused")
     if preview.objects:
-        yield from ("", _objects(preview.objects, rows.objects))
-    if preview.workloads:
-        yield from ("", _kinds(preview.workloads, rows.kinds))
-    yield from _problems("refusal", "red", preview.refusals, rows.refusals)
-    yield from _problems("conflict", "yellow", preview.conflicts, rows.conflicts)
+        yield from ("", _objects(preview.objects, most.objects))
+    if 0 < len(kinds) <= most.kinds:
+        yield from ("", _table(("KIND", "WORKLOADS", "TO ROLL", "BY HAND", "REFUSED"), kinds))
+    yield from _problems("refusal", "red", preview.refusals, most.refusals, most.lines_of_a_refusal)
+    yield from _problems("conflict", "yellow", preview.conflicts, most.conflicts, most.lines_of_a_conflict)
 
 
 def _premise(preview: Preview) -> str:
     if not preview.to_label:
-        where = f"namespace {quote(preview.namespace)}" if preview.namespace else "all namespaces"
-        return f"In {where}, with no label to add:"
+        return "With the labels as they are"
     which = f"namespace {quote(preview.namespace)}" if preview.namespace else count(len(preview.to_label), "namespace")
-    return f"As if {which} {'was' if len(preview.to_label) == 1 else 'were'} labelled:"
+    return f"With {which} labelled"
 
 
 def _objects(objects: Sequence[PreviewedObject], most: int) -> Table:
-    rows = [
-        (
-            each.object + (f" in {each.namespace}" if each.namespace else ""),
-            each.pods,
-            each.workloads,
-            each.gained,
-            each.lost,
-        )
-        for each in objects
-    ]
-    return _table(("OBJECT", "PODS", "WORKLOADS", "GAIN IT", "LOSE IT"), rows, most)
+    names = (each.object + (f" in {each.namespace}" if each.namespace else "") for each in objects)
+    rows = [(name, it.pods, it.workloads, it.gained, it.lost) for name, it in zip(names, objects[:most], strict=False)]
+    rest = [(f"and {len(objects) - most} more",)] if objects[most:] else []
+    return _table(("OBJECT", "PODS", "WORKLOADS", "GAIN IT", "LOSE IT"), [*rows, *rest])
 
 
-def _kinds(workloads: Sequence[PreviewedWorkload], most: int) -> Table:
+def _kinds(workloads: Sequence[PreviewedWorkload]) -> list[tuple[str, int, int, int, int]]:
     every = Counter(each.kind for each in workloads)
     rolled = Counter(each.kind for each in workloads if each.changed and not each.cannot_restart)
     by_hand = Counter(each.kind for each in workloads if each.changed and each.cannot_restart)
     refused = Counter(each.kind for each in workloads if each.refused)
-    rows = [(kind, number, rolled[kind], by_hand[kind], refused[kind]) for kind, number in every.most_common()]
-    return _table(("KIND", "WORKLOADS", "TO ROLL", "BY HAND", "REFUSED"), rows, most)
+    return [(kind, number, rolled[kind], by_hand[kind], refused[kind]) for kind, number in every.most_common()]
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]], most: int) -> Table:
+def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
-    for row in rows[:most]:
+    for row in rows:
         table.add_row(*map(text, row))
-    if rows[most:]:
-        table.add_row(text(f"and {len(rows) - most} more", "dim"))
     return table
 
 
-def _problems(noun: str, colour: str, problems: Sequence[Problem], most: int) -> Iterator[RenderableType]:
+def _problems(noun: str, colour: str, problems: Sequence[Problem], most: int, lines: int) -> Iterator[RenderableType]:
     if not problems:
         return
-    rest = f", of which {most} shown. For all, add -o json or | less" if problems[most:] else ""
+    rest = f", of which {most} shown" if problems[most:] else ""
     yield from ("", text(count(len(problems), noun), f"bold {colour}") + text(rest, "dim"))
+    left = max(20, width() - len(f"  {count(problems[0].pods, 'pod')}  "))
+    rows = []
     for each in problems[:most]:
-        where = some(each.workloads, 1 if room() else 5)
-        yield columns(
-            (text(count(each.pods, "pod"), colour), text(each.message) + text(f" In {where}.", "dim")), indent=2
-        )
+        said = printable(f"{each.message} In {some(each.workloads, 1 if room() else 5)}.")
+        wrapped = textwrap.wrap(said, left, max_lines=lines, placeholder="…", break_on_hyphens=False)
+        rows += [(text("" if n else count(each.pods, "pod"), colour), text(line)) for n, line in enumerate(wrapped)]
+    if rows:
+        yield columns(*rows, indent=2)

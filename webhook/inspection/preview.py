@@ -19,6 +19,7 @@ from webhook.inspection.restart import Obstacle, find_rolling, missing_mount
 from webhook.inspection.running import OnProgress, Owned, StoredPod, ask_each, prepare, running_pods, workloads_of
 from webhook.kube.decoding import Unreadable
 from webhook.resources.kinds import Origin, Resource, merged_spec
+from webhook.resources.text import quote
 
 
 class PreviewedObject(Struct):
@@ -178,11 +179,11 @@ def _by_object(outcomes: _Outcomes) -> list[PreviewedObject]:
 
 
 def _problems(outcomes: _Outcomes, said: Callable[[_Outcome], Iterable[str | None]]) -> list[Problem]:
-    """Each message once, the commonest first."""
+    """Each message once for all namespaces, the commonest first."""
     pods: dict[str, Counter[Owned]] = defaultdict(Counter)
     for workload, counted in outcomes.items():
         for each, number in counted.items():
             for message in filter(None, said(each)):
-                pods[message][workload] += number
+                pods[message.replace(f"namespace {quote(workload.namespace)}", "its namespace")][workload] += number
     problems = [Problem(message, where.total(), list(map(str, where))) for message, where in pods.items()]
     return sorted(problems, key=lambda problem: (-problem.pods, problem.message))

@@ -1,0 +1,51 @@
+"""Which certificate a pod is taken to have started with."""
+
+from math import inf
+from types import SimpleNamespace
+
+import pytest
+
+from webhook.controllers.issuer.ledger import Entry
+from webhook.controllers.issuer.validity import Validities
+from webhook.resources.core import ServiceAccount
+from webhook.resources.identity import Issued
+
+HOUR, SKEW = 3600, 60
+FIRST, SECOND = (0, 24 * HOUR), (8 * HOUR, 32 * HOUR)
+
+
+def validity(created, entry=None, delivery="Secret", signer_ends=inf):
+    state = SimpleNamespace(accounts={("shop", "web"): ServiceAccount("web", {}, uid="1")})
+    validities = Validities(state, SimpleNamespace(expiry_of_signer_at=lambda moment: signer_ends))
+    validities.ledger = {"1": entry} if entry else {}
+    return validities.for_pod(Issued(delivery=delivery), "shop", "web", created)
+
+
+@pytest.mark.parametrize(
+    ("created", "expected"),
+    [
+        (SKEW, FIRST),  # with its ServiceAccount
+        (7 * HOUR, FIRST),
+        (8 * HOUR + SKEW + 5, FIRST),  # kubelet may not have had the second yet
+        (9 * HOUR, SECOND),
+    ],
+)
+def test_with_a_secret_it_is_the_one_that_was_there(created, expected):
+    assert validity(created, Entry(*SECOND, "", FIRST)) == expected
+
+
+def test_after_a_late_renewal_it_is_still_the_old_one():
+    assert validity(20 * HOUR, Entry(21 * HOUR, 45 * HOUR, "", FIRST)).last_third == 16 * HOUR
+
+
+def test_one_that_the_ledger_has_forgotten_is_taken_to_have_been_a_third_old():
+    assert validity(-HOUR, Entry(*SECOND, "", FIRST)).last_third == 7 * HOUR - SKEW
+
+
+def test_with_no_entry_nothing_is_known():
+    assert validity(HOUR) is None
+
+
+def test_a_pod_certificate_begins_with_its_pod_and_ends_with_its_signer_at_the_latest():
+    assert validity(SKEW, delivery="PodCertificate") == FIRST
+    assert validity(SKEW, delivery="PodCertificate", signer_ends=3 * HOUR).last_third == 2 * HOUR
