@@ -16,6 +16,12 @@ webhook.controllers.issuer.renewals._SWEEP_SECONDS = 0.5
 from webhook.resources.identity import Issued
 real = Issued.duration.fget
 Issued.duration = property(lambda issued: real(issued) * {seconds} / 3600)
+from types import SimpleNamespace
+from webhook.inject.types import certificate
+source = certificate._issued_source  # the API server takes no PodCertificate for less than an hour
+certificate._issued_source = lambda it, *more: source(SimpleNamespace(delivery=it.delivery, duration=real(it)), *more)
+import webhook.controllers.issuer.validity
+webhook.controllers.issuer.validity._DELIVERY_SECONDS = 2
 import runpy
 runpy.run_module("webhook", run_name="__main__")
 """

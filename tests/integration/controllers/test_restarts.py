@@ -1,5 +1,6 @@
 """Automatic restarts, on the real API server and controller manager. The tests say when a pod is ready."""
 
+import base64
 import json
 import sys
 import time
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
+from cryptography import x509
 
 from tests.harness import argo, objects
 from tests.harness.certificates import Authority
@@ -65,6 +67,11 @@ def impatient(name, namespace, **pod_fields):
 def restarted_at(cluster, namespace, name):
     template = cluster.api.get("Deployment", name, namespace)["spec"]["template"]
     return datetime.fromisoformat(objects.annotations(template)[RESTARTED_AT]).timestamp()
+
+
+def issued_at(api, namespace):
+    [secret] = api.list("Secret", namespace)
+    return x509.load_pem_x509_certificate(base64.b64decode(secret["data"]["tls.crt"])).not_valid_before_utc.timestamp()
 
 
 def test_each_workload_that_asks_is_rolled_once_for_a_burst_of_changes(cluster):
@@ -142,7 +149,7 @@ def test_a_failure_stops_its_namespace_pauses_the_others_and_is_never_repeated(c
             api.patch("Deployment", name, broken, {"spec": {"progressDeadlineSeconds": 600}})
         cluster.kubectl("-n", broken, "rollout", "restart", f"deployment/{failed}")
         eventually(lambda: condition(api, corp, "RolledOut")["status"] == "True", 60)
-    assert journal(api, broken) == {"a": "Done", "b": "Done"}
+        eventually(lambda: journal(api, broken) == {"a": "Done", "b": "Done"})
     eventually(lambda: not condition(api, corp, "RestartFailed"))
 
 
@@ -192,15 +199,16 @@ def test_a_workload_is_rolled_when_its_certificate_enters_its_last_third(cluster
     spec = {"namespaceSelector": {"matchLabels": label}, "podSelector": {}, "restart": "OnChange"}
     issued = {"issued": {"lifetime": "1h", "delivery": delivery}}
     cluster.apply(resource("ClusterIdentity", delivery.lower(), certificate=issued, **spec))
-    signed = time.time()
     if delivery == "Secret":
-        time.sleep(LIFETIME / 3 - 4)  # so that it starts with a certificate that is nearly a third old
+        first = issued_at(api, shop)
+        time.sleep(LIFETIME / 6)  # so that it starts with a certificate that is not new
     with pods_become_ready(cluster, shop):
         start(cluster, shop, workload("Deployment", "web", shop))
-        if delivery == "PodCertificate":
-            signed = datetime.fromisoformat(api.list("Pod", shop)[0]["metadata"]["creationTimestamp"]).timestamp()
+        signed = datetime.fromisoformat(api.list("Pod", shop)[0]["metadata"]["creationTimestamp"]).timestamp()
+        if delivery == "Secret":
+            signed = max(each for each in (first, issued_at(api, shop)) if each <= signed)
         eventually(lambda: journal(api, shop) == {"web": "Done"}, 2 * LIFETIME)
-        assert LIFETIME * 2 / 3 - 4 <= restarted_at(cluster, shop, "web") - signed < LIFETIME * 0.85
+        assert LIFETIME * 2 / 3 - 3 <= restarted_at(cluster, shop, "web") - signed < LIFETIME * 0.85
         assert "is in its last third" in events(api, shop, "Restarted")["web"]
         time.sleep(QUIET)
     assert restarts(api, shop) == {"web": 1}

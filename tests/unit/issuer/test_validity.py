@@ -24,7 +24,6 @@ def validity(created, entry=None, delivery="Secret", signer_ends=inf):
 @pytest.mark.parametrize(
     ("created", "expected"),
     [
-        (SKEW, FIRST),  # with its ServiceAccount
         (7 * HOUR, FIRST),
         (8 * HOUR + SKEW + 5, FIRST),  # kubelet may not have had the second yet
         (9 * HOUR, SECOND),
@@ -38,8 +37,9 @@ def test_after_a_late_renewal_it_is_still_the_old_one():
     assert validity(20 * HOUR, Entry(21 * HOUR, 45 * HOUR, "", FIRST)).last_third == 16 * HOUR
 
 
-def test_one_that_the_ledger_has_forgotten_is_taken_to_have_been_a_third_old():
-    assert validity(-HOUR, Entry(*SECOND, "", FIRST)).last_third == 7 * HOUR - SKEW
+@pytest.mark.parametrize("created", [-HOUR, SKEW - 1, SKEW + 1])
+def test_one_that_the_ledger_may_have_forgotten_is_taken_to_have_been_a_third_old(created):
+    assert validity(created, Entry(*SECOND, "", FIRST)).last_third == created + 8 * HOUR - SKEW
 
 
 def test_with_no_entry_nothing_is_known():

@@ -39,13 +39,11 @@ class Validities:
             return self._signed_at(created, issued.duration.total_seconds())
         if (entry := self._entry(namespace, account)) is None:
             return None
-        present, earliest = Validity(*entry[:2]), Validity(*(entry.previous or entry[:2]))
-        if present.not_before + _SKEW + _DELIVERY_SECONDS <= created:
-            return present
-        # The pod of a new ServiceAccount comes with its first certificate.
-        if earliest.not_before + _SKEW - _DELIVERY_SECONDS <= created:
-            return earliest
-        lifetime = min(issued.duration.total_seconds(), earliest.not_after - earliest.not_before)
+        known = [Validity(*each) for each in (entry[:2], entry.previous) if each]
+        for each in known:
+            if each.not_before + _SKEW + _DELIVERY_SECONDS <= created:
+                return each
+        lifetime = min(issued.duration.total_seconds(), *(each.not_after - each.not_before for each in known))
         return self._signed_at(created - lifetime * RENEW_AT, lifetime)
 
     def _entry(self, namespace: str, account: str) -> Entry | None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from msgspec import Struct
 
 from webhook.kube.errors import ApiError
+from webhook.resources.kinds import Resource
 
 
 class Finding(Struct, frozen=True):
@@ -39,3 +40,8 @@ class Report(Struct):
             found.append(Skipped(check, str(error)))
         self.findings += [each for each in dict.fromkeys(found) if isinstance(each, Finding)]
         self.skipped += [each for each in dict.fromkeys(found) if isinstance(each, Skipped)]
+
+
+def subject_of(resource: Resource) -> str:
+    kind, namespace, name = resource.key
+    return f"{kind.name} {namespace}/{name}" if namespace else f"{kind.name} {name}"

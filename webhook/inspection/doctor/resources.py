@@ -13,7 +13,7 @@ from webhook.inject.refusal import Refusal
 from webhook.inject.types import describe
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.doctor.certificates import ContentsCheck, check_ca_expiry
-from webhook.inspection.doctor.report import Finding, Results, Skipped
+from webhook.inspection.doctor.report import Finding, Results, Skipped, subject_of
 from webhook.inspection.doctor.variables import check_variables
 from webhook.inspection.drift import named_by
 from webhook.inspection.issued import issuer_problem
@@ -50,33 +50,28 @@ async def check_resources(view: ClusterView, namespace: str) -> Results:
             "limits", f"Namespace {name}", f"Its pods are refused: {why}.", "Delete those that it does not need."
         )
     with closing(ContentsCheck()) as contents:
-        for resource in sorted(view.state.catalog, key=_subject):
+        for resource in sorted(view.state.catalog, key=subject_of):
             found = [result async for result in _check_references(view, resource, contents)]
             is_explained = any(isinstance(result, Finding) and result.check == "references" for result in found)
             for result in (*found, *_check_status(resource, is_explained), *_check_mount_path(resource)):
                 yield result
-            for finding in check_variables(_subject(resource), resource):
+            for finding in check_variables(subject_of(resource), resource):
                 yield finding
-
-
-def _subject(resource: Resource) -> str:
-    kind, namespace, name = resource.key
-    return f"{kind.name} {namespace}/{name}" if namespace else f"{kind.name} {name}"
 
 
 def _check_status(resource: Resource, is_explained: bool) -> Iterator[Finding]:
     status = resource.status
     ready = status.ready
     if isinstance(resource.spec, BrokenSpec):
-        yield Finding("ready", _subject(resource), f"It is invalid: {resource.spec.problem}", "Correct those fields.")
+        yield Finding("ready", subject_of(resource), f"It is invalid: {resource.spec.problem}", "Correct those fields.")
     elif issuer_problem(resource):
         pass  # the issuer's own check says so, once for all
     elif ready and ready.status == "False" and not (is_explained and ready.reason == Reason.SOURCE_MISSING):
         fix = _FIXES.get(ready.reason, "See its status.")
         problem = f"It is not Ready ({ready.reason}). {ready.message.replace(f' {fix}', '')}"
-        yield Finding("grants" if ready.reason == Reason.GRANT_MISSING else "ready", _subject(resource), problem, fix)
+        yield Finding("grants" if ready.reason == Reason.GRANT_MISSING else "ready", subject_of(resource), problem, fix)
     if isinstance(status, BundleStatus) and status.earliest_expiry:
-        yield from check_ca_expiry(_subject(resource), datetime.fromisoformat(status.earliest_expiry))
+        yield from check_ca_expiry(subject_of(resource), datetime.fromisoformat(status.earliest_expiry))
 
 
 def _check_mount_path(resource: Resource) -> Iterator[Finding]:
@@ -85,11 +80,11 @@ def _check_mount_path(resource: Resource) -> Iterator[Finding]:
     try:
         plan = plan_for((describe(resource, Traits()),), frozenset(), False)
     except Refusal as refusal:
-        yield Finding("mount-path", _subject(resource), str(refusal), "Correct its mountPath.")
+        yield Finding("mount-path", subject_of(resource), str(refusal), "Correct its mountPath.")
         return
     if plan.system_store and plan.mounts_in_store:
         problem = "Its mountPath is in the system store, so system: true cannot mount its files there."
-        yield Finding("mount-path", _subject(resource), problem, "Remove its mountPath.")
+        yield Finding("mount-path", subject_of(resource), problem, "Remove its mountPath.")
 
 
 async def _check_references(view: ClusterView, resource: Resource, contents: ContentsCheck) -> Results:
@@ -105,13 +100,13 @@ async def _check_references(view: ClusterView, resource: Resource, contents: Con
             continue
         if found is None:
             yield Finding(
-                "references", _subject(resource), f"{what} does not exist.", "Create it, or correct the name."
+                "references", subject_of(resource), f"{what} does not exist.", "Create it, or correct the name."
             )
         elif missing := sorted(keys - found.contents(kind).keys()):
             fix = f"Add it, or name one that is there: {some(map(quote, found.contents(kind))) or 'none'}."
-            yield Finding("references", _subject(resource), f"{what} has no key {some(map(quote, missing))}.", fix)
+            yield Finding("references", subject_of(resource), f"{what} has no key {some(map(quote, missing))}.", fix)
         elif kind == "Secret":
-            for finding in contents.check(_subject(resource), resource.spec, found, what):
+            for finding in contents.check(subject_of(resource), resource.spec, found, what):
                 yield finding
 
 

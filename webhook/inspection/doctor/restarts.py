@@ -1,8 +1,7 @@
 """Finds where `restart: OnChange` will not do what it says."""
 
 from webhook.inspection.cluster import ClusterView
-from webhook.inspection.doctor.report import Finding, Results, Skipped
-from webhook.resources.kinds import Resource
+from webhook.inspection.doctor.report import Finding, Results, Skipped, subject_of
 from webhook.resources.status import RESTART_FAILED
 
 _UNSEEN = "It has restart: OnChange, but the webhook cannot read its files, so it will not see them change."
@@ -10,8 +9,8 @@ _UNSEEN = "It has restart: OnChange, but the webhook cannot read its files, so i
 
 async def check_restarts(view: ClusterView) -> Results:
     """Of the resources that the view has loaded."""
-    for resource in sorted(view.state.catalog, key=_subject):
-        subject = _subject(resource)
+    for resource in sorted(view.state.catalog, key=subject_of):
+        subject = subject_of(resource)
         if failed := resource.status.condition(RESTART_FAILED):
             yield Finding("restarts", subject, failed.message, "See why its new pods are not ready.")
         if resource.spec.restart != "OnChange":
@@ -24,7 +23,3 @@ async def check_restarts(view: ClusterView) -> Results:
         elif resource.status.contents_unknown:
             fix = "For a Secret, add its namespace to the chart value secretNamespaces. Otherwise remove the field."
             yield Finding("restarts", subject, _UNSEEN, fix)
-
-
-def _subject(resource: Resource) -> str:
-    return f"{resource.key.kind.name} {'/'.join(filter(None, resource.key[1:]))}"
