@@ -359,38 +359,250 @@ spec:
                   properties:
                     secret:
                       type: object
-                      description: One key of an object in this namespace or, for a cluster kind, in the webhook's.
+                      description: One key of an object, or of each that matches, in this namespace or, for a cluster kind,
+                        in the webhook's.
                       properties:
                         name:
                           type: string
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           maxLength: 253
                           title: an object's name in lower case, such as corp-ca
+                        selector:
+                          type: object
+                          description: 'In place of name: every object with these labels.'
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                        namespace:
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
+                          title: a namespace's name, such as cert-manager
+                          description: 'ClusterCABundle only: look there instead.'
                         key:
                           type: string
                           pattern: ^\.?[-\w][-\w.]*$
                           maxLength: 253
                           title: a key of a Secret or ConfigMap, such as ca.crt
                       required:
-                      - name
                       - key
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1'
+                        message: needs exactly one of name and selector
+                      - rule: '!(has(self.__namespace__))'
+                        message: is only for ClusterCABundle
+                        fieldPath: .namespace
                     configMap:
                       type: object
-                      description: One key of an object in this namespace or, for a cluster kind, in the webhook's.
+                      description: One key of an object, or of each that matches, in this namespace or, for a cluster kind,
+                        in the webhook's.
                       properties:
                         name:
                           type: string
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           maxLength: 253
                           title: an object's name in lower case, such as corp-ca
+                        selector:
+                          type: object
+                          description: 'In place of name: every object with these labels.'
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                        namespace:
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
+                          title: a namespace's name, such as cert-manager
+                          description: 'ClusterCABundle only: look there instead.'
                         key:
                           type: string
                           pattern: ^\.?[-\w][-\w.]*$
                           maxLength: 253
                           title: a key of a Secret or ConfigMap, such as ca.crt
                       required:
-                      - name
                       - key
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1'
+                        message: needs exactly one of name and selector
+                      - rule: '!(has(self.__namespace__))'
+                        message: is only for ClusterCABundle
+                        fieldPath: .namespace
+                    clusterTrustBundle:
+                      type: object
+                      description: 'ClusterCABundle only: one ClusterTrustBundle, or those of a signer that match.'
+                      properties:
+                        name:
+                          type: string
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*:[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*:)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          maxLength: 825
+                          title: a ClusterTrustBundle's name, such as example.com:ca:one
+                        signerName:
+                          type: string
+                          pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)+[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          maxLength: 571
+                          title: a domain and a path, such as example.com/signer
+                        selector:
+                          type: object
+                          description: Required with signerName. {} is all of that signer's.
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.signerName) ? 1 : 0) == 1'
+                        message: needs exactly one of name and signerName
+                      - rule: (!(has(self.signerName)) || has(self.selector))
+                        message: is required with signerName; {} is all
+                        fieldPath: .selector
+                      - rule: (!(has(self.selector)) || has(self.signerName))
+                        message: needs signerName
+                        fieldPath: .selector
+                      - rule: '!((has(self.name) && self.name.startsWith("bundles.identity-webhook.io:")))'
+                        message: is one of ours; inherit its ClusterCABundle with a bundle source
+                        fieldPath: .name
+                      - rule: '!((has(self.signerName) && self.signerName.startsWith("bundles.identity-webhook.io/")))'
+                        message: is one of ours; inherit its ClusterCABundle with a bundle source
+                        fieldPath: .signerName
                     inline:
                       type: string
                       minLength: 1
@@ -403,9 +615,12 @@ spec:
                       title: a bundle's name, such as base or cluster/root
                       description: Another sources bundle, without its public roots.
                   x-kubernetes-validations:
-                  - rule: '(has(self.secret) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.bundle)
-                      ? 1 : 0) == 1'
-                    message: needs exactly one of secret, configMap, inline and bundle
+                  - rule: '(has(self.secret) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1
+                      : 0) + (has(self.inline) ? 1 : 0) + (has(self.bundle) ? 1 : 0) == 1'
+                    message: needs exactly one of secret, configMap, clusterTrustBundle, inline and bundle
+                  - rule: '!(has(self.clusterTrustBundle))'
+                    message: is only for ClusterCABundle
+                    fieldPath: .clusterTrustBundle
                 minItems: 1
                 maxItems: 64
                 description: Merged into a ConfigMap in each namespace.
@@ -906,38 +1121,244 @@ spec:
                   properties:
                     secret:
                       type: object
-                      description: One key of an object in this namespace or, for a cluster kind, in the webhook's.
+                      description: One key of an object, or of each that matches, in this namespace or, for a cluster kind,
+                        in the webhook's.
                       properties:
                         name:
                           type: string
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           maxLength: 253
                           title: an object's name in lower case, such as corp-ca
+                        selector:
+                          type: object
+                          description: 'In place of name: every object with these labels.'
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                        namespace:
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
+                          title: a namespace's name, such as cert-manager
+                          description: 'ClusterCABundle only: look there instead.'
                         key:
                           type: string
                           pattern: ^\.?[-\w][-\w.]*$
                           maxLength: 253
                           title: a key of a Secret or ConfigMap, such as ca.crt
                       required:
-                      - name
                       - key
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1'
+                        message: needs exactly one of name and selector
                     configMap:
                       type: object
-                      description: One key of an object in this namespace or, for a cluster kind, in the webhook's.
+                      description: One key of an object, or of each that matches, in this namespace or, for a cluster kind,
+                        in the webhook's.
                       properties:
                         name:
                           type: string
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           maxLength: 253
                           title: an object's name in lower case, such as corp-ca
+                        selector:
+                          type: object
+                          description: 'In place of name: every object with these labels.'
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                        namespace:
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          maxLength: 63
+                          title: a namespace's name, such as cert-manager
+                          description: 'ClusterCABundle only: look there instead.'
                         key:
                           type: string
                           pattern: ^\.?[-\w][-\w.]*$
                           maxLength: 253
                           title: a key of a Secret or ConfigMap, such as ca.crt
                       required:
-                      - name
                       - key
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.selector) ? 1 : 0) == 1'
+                        message: needs exactly one of name and selector
+                    clusterTrustBundle:
+                      type: object
+                      description: 'ClusterCABundle only: one ClusterTrustBundle, or those of a signer that match.'
+                      properties:
+                        name:
+                          type: string
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*:[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*:)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          maxLength: 825
+                          title: a ClusterTrustBundle's name, such as example.com:ca:one
+                        signerName:
+                          type: string
+                          pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)+[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          maxLength: 571
+                          title: a domain and a path, such as example.com/signer
+                        selector:
+                          type: object
+                          description: Required with signerName. {} is all of that signer's.
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                maxLength: 63
+                                title: a label's value, such as web
+                                default: ''
+                              maxProperties: 64
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    type: string
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    maxLength: 317
+                                    title: a label's key, such as example.com/team
+                                  operator:
+                                    type: string
+                                    enum:
+                                    - DoesNotExist
+                                    - Exists
+                                    - In
+                                    - NotIn
+                                  values:
+                                    type: array
+                                    items:
+                                      type: string
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      maxLength: 63
+                                      title: a label's value, such as web
+                                    maxItems: 1024
+                                required:
+                                - key
+                                - operator
+                                x-kubernetes-validations:
+                                - rule: (!((has(self.operator) && self.operator in ["In", "NotIn"])) || (has(self.values)
+                                    && size(self.values) > 0))
+                                  message: is required for In and NotIn
+                                  fieldPath: .values
+                                - rule: (!((has(self.values) && size(self.values) > 0)) || (has(self.operator) && self.operator
+                                    in ["In", "NotIn"]))
+                                  message: must be empty for Exists and DoesNotExist
+                                  fieldPath: .values
+                              maxItems: 64
+                          x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - rule: '(has(self.name) ? 1 : 0) + (has(self.signerName) ? 1 : 0) == 1'
+                        message: needs exactly one of name and signerName
+                      - rule: (!(has(self.signerName)) || has(self.selector))
+                        message: is required with signerName; {} is all
+                        fieldPath: .selector
+                      - rule: (!(has(self.selector)) || has(self.signerName))
+                        message: needs signerName
+                        fieldPath: .selector
+                      - rule: '!((has(self.name) && self.name.startsWith("bundles.identity-webhook.io:")))'
+                        message: is one of ours; inherit its ClusterCABundle with a bundle source
+                        fieldPath: .name
+                      - rule: '!((has(self.signerName) && self.signerName.startsWith("bundles.identity-webhook.io/")))'
+                        message: is one of ours; inherit its ClusterCABundle with a bundle source
+                        fieldPath: .signerName
                     inline:
                       type: string
                       minLength: 1
@@ -950,9 +1371,9 @@ spec:
                       title: a bundle's name, such as base or cluster/root
                       description: Another sources bundle, without its public roots.
                   x-kubernetes-validations:
-                  - rule: '(has(self.secret) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.bundle)
-                      ? 1 : 0) == 1'
-                    message: needs exactly one of secret, configMap, inline and bundle
+                  - rule: '(has(self.secret) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1
+                      : 0) + (has(self.inline) ? 1 : 0) + (has(self.bundle) ? 1 : 0) == 1'
+                    message: needs exactly one of secret, configMap, clusterTrustBundle, inline and bundle
                 minItems: 1
                 maxItems: 64
                 description: Merged into a ConfigMap in each namespace.

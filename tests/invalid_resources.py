@@ -31,6 +31,10 @@ def issued(field, **fields):
     return certificate("ClusterIdentity", f".issued.{field}", issued=fields)
 
 
+def source(kind, field, **fields):
+    return case(kind, f"spec.sources[0].{field}", SOURCES, sources=[{field.partition(".")[0]: fields}])
+
+
 def expression(**requirement):
     return {"matchExpressions": [{"key": "team", **requirement}]}
 
@@ -104,6 +108,17 @@ INVALID = [
     case("ClusterCABundle", "spec.delivery", HOST, delivery="ClusterTrustBundle"),
     case("ClusterCABundle", "spec.delivery", SOURCES, delivery="ClusterTrustBundle", java=True),
     case("ClusterCABundle", "spec.delivery", SOURCES, delivery="Secret"),
+    source("CABundle", "configMap", key="ca.crt"),
+    source("CABundle", "configMap", name="ca", selector={}, key="ca.crt"),
+    source("CABundle", "configMap.namespace", name="ca", namespace="other", key="ca.crt"),
+    source("CABundle", "secret.namespace", selector={}, namespace="other", key="ca.crt"),
+    source("ClusterCABundle", "secret.namespace", name="ca", namespace="", key="ca.crt"),
+    source("CABundle", "clusterTrustBundle", name="ca"),
+    source("ClusterCABundle", "clusterTrustBundle"),
+    source("ClusterCABundle", "clusterTrustBundle.selector", signerName="example.com/ca"),
+    source("ClusterCABundle", "clusterTrustBundle.selector", name="ca", selector={}),
+    source("ClusterCABundle", "clusterTrustBundle.name", name="bundles.identity-webhook.io:a:certificates"),
+    source("ClusterCABundle", "clusterTrustBundle.signerName", signerName="bundles.identity-webhook.io/a", selector={}),
     # Identities
     case("Identity", "spec"),
     case("Identity", "spec", TOKEN, azure={}),

@@ -21,7 +21,13 @@ ACCOUNT_BYTES = 8 * MIB  # its ServiceAccounts. The rest are read when a pod nee
 GENERATED_BYTES = 8 * MIB  # what we know of its generated objects. The rest are read at each reconcile
 POD_BYTES = 16 * MIB  # what tells its pods apart: about 10,000 workloads. The rest count as out of date
 CACHE_BYTES = 8 * MIB  # in each cache of things that can be worked out again
+LISTING_BYTES = 4 * MIB  # the labels of its ConfigMaps, or Secrets, for selectors: about 5,000 with three each
 LIVE_READS = 16  # admissions that may wait for the API server at once. Others queue behind them
+
+# For all the selectors among one bundle's sources.
+SELECTED_OBJECTS = 256
+SELECTED_BYTES = 4 * MIB
+LABEL_COMPARISONS = 10**6
 
 SELECTING_OBJECTS = 256  # of its own, for one pod
 ORDINARY_SECONDS = 0.002  # ten ordinary pods

@@ -8,13 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import cpu, issuer, latency, machine, overload, report, scale, startup, tenants
+from tests.bench import cpu, delivery, issuer, latency, machine, overload, report, scale, startup, tenants
 from tests.bench.settings import Settings
 from tests.harness.programs import program
 
 SCENARIOS = {
     "cpu": cpu,
     "scale": scale,
+    "delivery": delivery,
     "overload": overload,
     "latency": latency,
     "startup": startup,

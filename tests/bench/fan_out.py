@@ -45,13 +45,13 @@ def _figures(name, rotation):
 
 
 def _rotate(settings, installation, reviews, namespaces, selector):
-    _publish(installation.api, trust_bundle(Authority("old"), namespaceSelector=selector))
+    publish(installation.api, trust_bundle(Authority("old"), namespaceSelector=selector))
     new = Authority("new")
     settle(settings, installation)
     forget_peak(installation.webhook)
     with steady_traffic(installation.port, reviews) as samples:
         before = [quiet_window(settings) for _ in range(3)]
-        start, end = _publish(installation.api, trust_bundle(new, namespaceSelector=selector))
+        start, end = publish(installation.api, trust_bundle(new, namespaceSelector=selector))
     peak = peak_mib(installation.webhook)
     for namespace in namespaces:
         copy = installation.api.get("ConfigMap", generated_name("ClusterCABundle", "corporate"), namespace)
@@ -59,7 +59,7 @@ def _rotate(settings, installation, reviews, namespaces, selector):
     return Rotation(end - start, peak, samples.during(*before), samples.during((start, end)))
 
 
-def _publish(api, bundle):
+def publish(api, bundle):
     """From the write until the bundle is Ready. It polls evenly, since a growing pause would favour the long run."""
     start = time.time()
     generation = api.apply(bundle)["metadata"]["generation"]
@@ -67,5 +67,5 @@ def _publish(api, bundle):
         ready = objects.ready(api.get(bundle["kind"], bundle["metadata"]["name"]))
         if (ready.get("observedGeneration"), ready.get("status")) == (generation, "True"):
             return start, time.time()
-        time.sleep(0.05)
+        time.sleep(0.02)
     raise TimeoutError(f"The bundle is not Ready after {_LONGEST_SECONDS} s: {ready}")

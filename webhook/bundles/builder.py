@@ -91,11 +91,13 @@ class Builder:
                     parent = self._parent(bundle, source.bundle)
                     gathered.inherit(str(parent), by_key.get(parent.key) or Merged())
                 else:
-                    gathered.add(await read_source(source, reading))
+                    async for certificates in read_source(source, reading):
+                        gathered.add(certificates)
             except NotReady as problem:
                 gathered.problems.append(NotReady(problem.reason, f"sources[{index}]: {problem}"))
-            if gathered.is_full:
+            if gathered.is_full or reading.is_over_limit:
                 return
+        gathered.note_unmatched([place.matches_nothing for place in reading.unmatched])
 
     async def _previous(self, bundle: Resource) -> History | None:
         """Read once and then trusted over the stored one, so that an edit to that is reverted like any other."""

@@ -81,6 +81,13 @@ class Gathered:
             self.warnings.append(f"{name} is not ready ({reason}), so its last good certificates are used.")
         self.add(parent.history.certificates)
 
+    def note_unmatched(self, messages: list[str]) -> None:
+        """A selector may match nothing, as when its last CA is retired, unless that leaves no certificate at all."""
+        if self.certificates:
+            self.warnings += messages
+        else:
+            self.problems += [NotReady(Reason.SOURCE_MISSING, message) for message in messages]
+
     @property
     def problem(self) -> NotReady | None:
         first = max(self.problems, key=lambda problem: _URGENCY.get(problem.reason, 1), default=None)

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from webhook.bundles.builder import Builder
-from webhook.resources.core import DataObject
+from webhook.resources.core import DataKind, DataObject
 from webhook.resources.kinds import Key, Resource, merged_spec
 from webhook.resources.status import BundleStatus, Condition, NotReady, Reason
-from webhook.state.state import DataReader, ObjectRef, State
+from webhook.state.files import FileState
+from webhook.state.state import DataReader, Listing, ObjectRef, State
 
 
 class _DeclaredData(DataReader):
@@ -15,6 +16,11 @@ class _DeclaredData(DataReader):
 
     async def read(self, reader: Key, ref: ObjectRef) -> DataObject | None:
         return self._state.declared_data.get(ref)
+
+    async def list_labels(self, reader: Key, kind: DataKind, namespace: str) -> Listing:
+        if not isinstance(self._state, FileState):
+            raise NotReady(Reason.SOURCE_MISSING, "Its selector may match more in the cluster.")
+        return await self._state.list_labels(reader, kind, namespace)
 
 
 async def build_statuses(state: State, sources: DataReader | None = None) -> None:
@@ -34,12 +40,12 @@ async def build_statuses(state: State, sources: DataReader | None = None) -> Non
 
 
 def _lacks_a_key(state: State, resource: Resource) -> bool:
-    spec = merged_spec(resource)
-    for source in spec.sources if spec else ():
-        if reference := source.secret or source.config_map:
-            found = state.declared_data.get((source.kind, state.home_of(resource), reference.name))
-            if found and reference.key not in found.contents(source.kind):
-                return True
+    for place in state.places_of(resource):
+        for key, found in state.declared_data.items():
+            if place.may_be(*key) and place.key not in found.contents(place.kind):
+                labels = found.metadata.selectable_labels
+                if place.name or (labels is not None and place.selects(found.metadata.name, labels)):
+                    return True
     return False
 
 

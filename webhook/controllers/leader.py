@@ -54,7 +54,7 @@ async def _run(
                 owners = {kind: each.may_own for each in CONTROLLERS for kind in each.kinds}
                 observer = Observer(state.client, tasks, lambda key: syncs[key.kind].queue.add(key), owners)
                 observer.forbidden = {ObjectRef("Secret", state.home, name) for name in state.issuer.key_secrets}
-                observer.trust_bundles = state.trust_bundles
+                observer.home, observer.trust_bundles = state.home, state.trust_bundles
                 tasks.create_task(observer.run())
                 publisher, statuses = Publisher(observer), Statuses(state.client)
                 rollouts = _follow_pods(state, statuses, syncs, tasks)

@@ -10,7 +10,7 @@ from msgspec import structs
 from webhook.bundles.builder import Builder
 from webhook.bundles.statuses import build_statuses
 from webhook.inspection.cluster import ClusterView, unless_forbidden
-from webhook.inspection.drift import mounted_by_pods, named_by
+from webhook.inspection.drift import mounted_by_pods
 from webhook.inspection.manifest import apply_over
 from webhook.inspection.registration import intended_opt_in
 from webhook.inspection.running import OnProgress, ask_each
@@ -53,7 +53,7 @@ async def _rebuild_bundles(state: State) -> None:
     """Those that the files change: by their spec, by a source, or through another bundle."""
     bundles, builder = list(filter(merged_spec, state.catalog)), Builder(state, state)
     for bundle in bundles:
-        if any((each.kind, state.home_of(bundle), each.name) in state.declared_data for each in named_by(bundle)):
+        if any(place.may_be(*key) for place in state.places_of(bundle) for key in state.declared_data):
             state.declared.add(bundle.key)
     while heirs := {each.key for each in bundles if builder.depends_on(each) & state.declared} - state.declared:
         state.declared |= heirs

@@ -74,15 +74,12 @@ class Reference(NamedTuple):
 
 
 def named_by(resource: Resource) -> Iterator[Reference]:
-    """In its own namespace or, for a cluster kind, the webhook's."""
+    """The Secret that pods get, in its own namespace or, for a cluster kind, the webhook's."""
     spec = resource.spec
     if isinstance(spec, IdentitySpec) and spec.needed_secret:
         yield Reference("Secret", *spec.needed_secret)
-    if isinstance(spec, BundleSpec):
-        secrets = [spec.secret, *(source.secret for source in spec.sources)]
-        yield from (Reference("Secret", each.name, frozenset([each.key])) for each in secrets if each)
-        maps = [source.config_map for source in spec.sources]
-        yield from (Reference("ConfigMap", each.name, frozenset([each.key])) for each in maps if each)
+    if isinstance(spec, BundleSpec) and spec.secret:
+        yield Reference("Secret", spec.secret.name, frozenset([spec.secret.key]))
 
 
 def mounted_by_pods(resource: Resource) -> tuple[DataKind, str] | None:

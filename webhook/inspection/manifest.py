@@ -23,13 +23,13 @@ from webhook.resources.workloads import (
     pod_template,
     title,
 )
-from webhook.state.files import FileState, convert
+from webhook.state.files import TRUST_BUNDLE, FileState, convert
 from webhook.state.state import State
 
 log = logging.getLogger(__name__)
 
 _CONTEXT = ("", "Namespace"), ("", "ServiceAccount")
-_DATA = ("", "ConfigMap"), ("", "Secret")
+_DATA = ("", "ConfigMap"), ("", "Secret"), TRUST_BUNDLE
 _LEFT_TO_THE_WEBHOOK = "The webhook patches its pods if they opt in."
 
 

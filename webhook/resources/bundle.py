@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from webhook.resources.common import Spec
-from webhook.resources.core import DataKind
 from webhook.resources.fields import (
     DNS_NAME,
     DataKey,
@@ -23,6 +22,7 @@ from webhook.resources.fields import (
     is_in,
     shape,
 )
+from webhook.resources.places import KeyReference, Place, TrustBundleReference
 
 TRUSTSTORE_FILE = "truststore.p12"
 TRUSTSTORE_PASSWORD = "changeit"
@@ -34,13 +34,6 @@ BundleName = Annotated[str, shape(f"(cluster/)?{DNS_NAME}", "a bundle's name, su
 
 _TRUST = is_in("usage", "Trust")
 _AS_TRUST_BUNDLES = is_in("delivery", "ClusterTrustBundle")
-
-
-class KeyReference(Model, frozen=True, kw_only=True):
-    """One key of an object in this namespace or, for a cluster kind, in the webhook's."""
-
-    name: ObjectName
-    key: DataKey
 
 
 class BundleSecret(Model, frozen=True, kw_only=True):
@@ -62,16 +55,21 @@ class Source(Model, frozen=True, kw_only=True):
 
     secret: KeyReference | None = None
     config_map: KeyReference | None = None
+    cluster_trust_bundle: TrustBundleReference | None = None
     inline: Annotated[Annotated[str, Meta(min_length=1, max_length=2**20)] | None, about("PEM text.")] = None
     bundle: Annotated[BundleName | None, about("Another sources bundle, without its public roots.")] = None
 
-    @property
-    def kind(self) -> DataKind:
-        """Of the object that it names, if it names one."""
-        return "Secret" if self.secret else "ConfigMap"
+    def place(self, home: str) -> Place | None:
+        """The objects that it reads, if it reads any. `home` is the bundle's namespace, or the webhook's."""
+        if reference := self.secret or self.config_map:
+            return reference.place("Secret" if self.secret else "ConfigMap", home)
+        return self.cluster_trust_bundle.place() if self.cluster_trust_bundle else None
 
 
-Source.rules = (exactly_one(*Source.__struct_encode_fields__),)
+Source.rules = (
+    exactly_one(*Source.__struct_encode_fields__),
+    Rule(~has("clusterTrustBundle"), "is only for ClusterCABundle", "clusterTrustBundle", "Namespaced"),
+)
 
 
 class BundleSpec(Spec, frozen=True, kw_only=True):

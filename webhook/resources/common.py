@@ -65,6 +65,11 @@ class Selector(Model, frozen=True, kw_only=True):
             not self.match_expressions or all(requirement.matches(labels) for requirement in self.match_expressions)
         )
 
+    @property
+    def comparisons(self) -> int:
+        """At most how many it takes to match one object."""
+        return 1 + len(self.match_labels) + sum(len(each.values) or 1 for each in self.match_expressions)
+
     def __str__(self) -> str:
         pairs = [f"{key}={value}" for key, value in self.match_labels.items()]
         return ",".join([*pairs, *map(str, self.match_expressions)]) or "{}"

@@ -49,6 +49,11 @@ class Metadata(Struct, rename="camel", gc=False):
     def is_managed(self) -> bool:
         return (self.labels or {}).get(names.MANAGED_BY) == names.PRODUCT
 
+    @property
+    def selectable_labels(self) -> dict[str, str] | None:
+        """None for our own objects, or a selector could feed a bundle with its own copy."""
+        return None if self.is_managed else self.labels or {}
+
 
 class Object(Struct, gc=False):
     """Any object, of which only the metadata is decoded."""
@@ -57,6 +62,7 @@ class Object(Struct, gc=False):
 
 
 class _TrustBundleSpec(Struct, rename="camel"):
+    signer_name: str = ""
     trust_bundle: str = ""
 
 

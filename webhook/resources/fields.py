@@ -42,6 +42,9 @@ class Rule:
     scope: Scope | None = None  # None: both
 
 
+_ESCAPED = {"namespace": "__namespace__"}  # a reserved word of CEL
+
+
 def has(*names: str) -> Predicate:
     """All of these fields are present."""
     return reduce(Predicate.__and__, map(_has, names))
@@ -55,7 +58,7 @@ def _has(path: str) -> Predicate:
             fields = fields[name]
         return True
 
-    return Predicate(f"has(self.{path})", holds)
+    return Predicate(f"has(self.{_ESCAPED.get(path, path)})", holds)
 
 
 def is_in(name: str, *values: str | bool) -> Predicate:
@@ -108,6 +111,7 @@ ATOMIC = Meta(extra_json_schema={"x-kubernetes-map-type": "atomic"})
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 _LONGEST_NAME = 253
+_DOMAIN_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _FILE = r"\.?[-\w][-\w.]*"  # so never "." or ".."
 
@@ -125,6 +129,10 @@ NodePath = Annotated[
     str, shape(r"(/\.?[^/.\x00-\x1f][^/\x00-\x1f]*)+/?", 'an absolute path with no "..", such as /etc/ssl/certs', 1024)
 ]
 Duration = Annotated[str, shape("([0-9]{1,6}[hms]){1,3}", "a duration in h, m and s, such as 24h or 1h30m", 21)]
+SignerName = Annotated[
+    str,
+    shape(rf"({_DOMAIN_LABEL}\.)+{_DOMAIN_LABEL}/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571),
+]
 Audience = Annotated[str, shape("[!-~]+", "an audience in ASCII with no spaces, such as vault", 1024)]
 
 # The API server refuses a projected token outside these bounds.

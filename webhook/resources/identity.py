@@ -21,6 +21,7 @@ from webhook.resources.fields import (
     NodePath,
     ObjectName,
     Rule,
+    SignerName,
     TokenLife,
     about,
     as_duration,
@@ -37,13 +38,8 @@ LONGEST_LIFETIME = timedelta(days=91)
 CREDENTIALS_FILE = "credentials.pem"  # the key and then the chain, so that a renewal cannot come between them
 KEYSTORE_FILE = "keystore.p12"
 
-_DOMAIN_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 DriverName = Annotated[str, shape(DNS_NAME, "a CSI driver's name, such as csi.cert-manager.io", 63)]
-SignerName = Annotated[
-    str,
-    shape(rf"({_DOMAIN_LABEL}\.)+{_DOMAIN_LABEL}/{DNS_NAME}", "a domain and a path, such as example.com/signer", 571),
-]
 # In lower case and with no "_", so that no two purposes give one variable.
 Purpose = Annotated[str, shape(DNS_LABEL, 'lower-case letters, digits and "-", such as server', 63)]
 KeyType = Literal["RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"]

@@ -188,3 +188,7 @@ class Snapshot(ClusterState):
 
     async def read_data(self, kind: DataKind, namespace: str, name: str) -> DataObject | None:
         return self.declared_data.get((kind, namespace, name)) or await super().read_data(kind, namespace, name)
+
+    async def list_data(self, kind: DataKind, namespace: str) -> list[Metadata]:
+        stored = self.client.items(self.trust_bundles.api_of(kind).path(namespace), Object)
+        return [each.metadata async for each in stored] + await super().list_data(kind, namespace)

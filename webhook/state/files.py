@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+TRUST_BUNDLE = "certificates.k8s.io", "ClusterTrustBundle"
+
 _SUFFIXES = (".yaml", ".yml", ".json")
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
 _METADATA_FIELDS = (
@@ -81,6 +83,8 @@ class FileState(State):
                 return ["apiVersion and kind are required."]
             if not group and kind in ("ConfigMap", "Secret"):
                 self._add_data("Secret" if kind == "Secret" else "ConfigMap", document)
+            elif (group, kind) == TRUST_BUNDLE:
+                self._add_trust_bundle(convert(document, DataObject))
             elif not group and kind in ("Namespace", "ServiceAccount"):
                 self._add_context(kind, convert(document, Object).metadata)
         except InputError as error:
@@ -100,6 +104,11 @@ class FileState(State):
         except msgspec.ValidationError as error:
             raise InputError("data: its values must be base64; plain text goes under stringData.") from error
         self.declared_data[kind, found.metadata.namespace or self._default_namespace, found.metadata.name] = found
+
+    def _add_trust_bundle(self, found: DataObject) -> None:
+        if not found.spec or found.spec.signer_name != names.signer_of(found.metadata.name):
+            raise InputError('it needs a spec, and a name that starts with its signerName, with ":" for "/" and after.')
+        self.declared_data["ClusterTrustBundle", "", found.metadata.name] = found
 
     def _add_resource(self, document: Json) -> list[str]:
         kind = KINDS.get(str(document.get("kind")))

@@ -1,24 +1,36 @@
 """The lookups that admission and the controllers need, wherever the answers come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from webhook.kube import apis
 from webhook.limits import TimeShare, beyond_ordinary
 from webhook.resources import names
-from webhook.resources.core import DataKind, DataObject, Namespace, ServiceAccount
-from webhook.resources.kinds import Key, Resource, issued_spec
+from webhook.resources.core import DataKind, DataObject, Metadata, Namespace, ServiceAccount
+from webhook.resources.kinds import Key, Resource, issued_spec, merged_spec
+from webhook.resources.places import Place
 from webhook.resources.status import NotReady, Reason
 from webhook.resources.text import quote
 from webhook.state.catalog import Catalog
+
+Listing = Mapping[str, Mapping[str, str]]  # the labels of each object that a selector may match, by its name
 
 
 class ObjectRef(NamedTuple):
     kind: DataKind
     namespace: str
     name: str
+
+    def values_in(self, found: DataObject | None, keys: Collection[str]) -> dict[str, bytes]:
+        """`found` is what a read of it gave. Raises NotReady."""
+        if found is None:
+            raise NotReady(Reason.SOURCE_MISSING, f"{self} does not exist.")
+        contents = found.contents(self.kind)
+        if missing := sorted(set(keys) - contents.keys()):
+            raise NotReady(Reason.SOURCE_MISSING, f"{self} has no key {', '.join(map(quote, missing))}.")
+        return {key: contents[key] for key in keys}
 
     def __str__(self) -> str:
         where = f" in namespace {quote(self.namespace)}" if self.namespace else ""
@@ -54,18 +66,19 @@ class DataReader(ABC):
     @abstractmethod
     async def read(self, reader: Key, ref: ObjectRef) -> DataObject | None: ...
 
+    @abstractmethod
+    async def list_labels(self, reader: Key, kind: DataKind, namespace: str) -> Listing: ...
+
     async def read_keys(self, reader: Key, ref: ObjectRef, keys: Collection[str]) -> dict[str, bytes]:
-        found = await self.read(reader, ref)
-        if found is None:
-            raise NotReady(Reason.SOURCE_MISSING, f"{ref} does not exist.")
-        contents = found.contents(ref.kind)
-        if missing := sorted(set(keys) - contents.keys()):
-            raise NotReady(Reason.SOURCE_MISSING, f"{ref} has no key {', '.join(map(quote, missing))}.")
-        return {key: contents[key] for key in keys}
+        return ref.values_in(await self.read(reader, ref), keys)
 
     async def read_cached(self, reader: Key, ref: ObjectRef, key: str) -> bytes:
         """One value that is no secret, which a reader that hears of changes may keep."""
         return (await self.read_keys(reader, ref, [key]))[key]
+
+    async def read_listed(self, reader: Key, ref: ObjectRef, key: str) -> bytes:
+        """The same, of an object that `list_labels` gave this reader."""
+        return await self.read_cached(reader, ref, key)
 
 
 # For each of an admission's two rounds of live reads. One fits in the shortest timeoutSeconds, and both in the default.
@@ -136,8 +149,20 @@ class State(DataReader):
     def home_of(self, resource: Resource) -> str:
         return resource.key.namespace or self.home
 
+    def places_of(self, resource: Resource) -> list[Place]:
+        """The objects among a bundle's sources."""
+        sources = spec.sources if (spec := merged_spec(resource)) else ()
+        return [place for source in sources if (place := source.place(self.home_of(resource)))]
+
     async def read(self, reader: Key, ref: ObjectRef) -> DataObject | None:
         return await self.read_data(*ref)
+
+    async def list_labels(self, reader: Key, kind: DataKind, namespace: str) -> Listing:
+        found = await self.list_data(kind, namespace)
+        return {each.name: labels for each in found if (labels := each.selectable_labels) is not None}
+
+    async def list_data(self, kind: DataKind, namespace: str) -> list[Metadata]:
+        return [each.metadata for key, each in self.declared_data.items() if key[:2] == (kind, namespace)]
 
     @abstractmethod
     async def read_namespace(self, name: str) -> Namespace | None: ...

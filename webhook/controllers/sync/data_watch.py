@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
+from webhook.controllers.sync.listings import every
 from webhook.kube.apis import Api
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
@@ -37,6 +38,7 @@ class Generated(NamedTuple):
 
 class Subscriber(Protocol):
     def changed(self, ref: ObjectRef, keys: Iterable[Key]) -> None: ...
+    def labelled(self, ref: ObjectRef, labels: Mapping[str, str] | None, keys: Iterable[Key]) -> None: ...
     def interrupted(self, namespace: str, keys: Iterable[Key]) -> None: ...
     def denials(self) -> int: ...
 
@@ -61,6 +63,7 @@ class DataWatch(Watch[Object]):
 
     def put(self, item: Object) -> None:
         ref = ObjectRef(self.kind, item.metadata.namespace, item.metadata.name)
+        self._subscriber.labelled(ref, item.metadata.selectable_labels, self.followers.get(every(ref), ()))
         new = self._as_generated(ref, item.metadata)
         if new is None or new != self.generated.get(ref):
             self._drop(ref)
@@ -74,6 +77,7 @@ class DataWatch(Watch[Object]):
     def remove(self, name: Name) -> None:
         self._drop(ref := ObjectRef(self.kind, *name))
         self._subscriber.changed(ref, self.followers.get(ref, ()))
+        self._subscriber.labelled(ref, None, self.followers.get(every(ref), ()))
 
     def known(self) -> Iterable[Name]:
         return ((ref.namespace, ref.name) for ref in self.generated)

@@ -1,25 +1,29 @@
 """Tells each key when a ConfigMap, Secret or ClusterTrustBundle that it reads or writes has changed.
 
-It watches metadata only, and keeps only that of the objects that we made, so other people's cost no memory.
+It watches metadata only, and keeps only that of the objects that we made, so other people's cost no memory
+unless a selector looks among them.
 Secrets are watched only in the namespaces where something needs one, and the others across the cluster.
 """
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from types import MappingProxyType
 from typing import NoReturn
 
 from webhook import metrics
 from webhook.controllers.sync.data_watch import GRANT_RETRY_SECONDS, DataWatch, Generated, MayOwn, grant_missing
+from webhook.controllers.sync.listings import Listings, every
 from webhook.kube.client import Client
 from webhook.kube.errors import ApiError
 from webhook.kube.pace import paced
 from webhook.limits import MIB, BoundedCache
 from webhook.resources import names
-from webhook.resources.core import DataObject
+from webhook.resources.core import DataKind, DataObject, Object
 from webhook.resources.kinds import Key, Kind
 from webhook.resources.status import NotReady, Reason
-from webhook.state.state import DataReader, ObjectRef, TrustBundleSupport
+from webhook.state.state import DataReader, Listing, ObjectRef, TrustBundleSupport
 
 _TIDY_SECONDS = 60
 _REPAIR_SECONDS = 1
@@ -38,11 +42,13 @@ class Observer(DataReader):
         self.client, self.tasks, self._wake, self._owners = client, tasks, wake, owners
         self._watches: dict[ObjectRef, tuple[DataWatch, asyncio.Task[NoReturn]]] = {}  # by `_scope`
         self.trust_bundles = TrustBundleSupport(is_on=False)
+        self.home = names.PRODUCT
         self.forbidden: Collection[ObjectRef] = ()
         self._follows: dict[Key, set[ObjectRef]] = {}
         self._held_back: dict[str, set[Key]] = {}  # by the namespace that has just woken a cluster's object
         # By key in the object: its value, or the message that it is missing.
         self._values = BoundedCache[ObjectRef, dict[str, bytes | str]](16 * MIB)
+        self._listings = Listings()
 
     async def run(self) -> NoReturn:
         """Stops the watches that nothing has needed for a while."""
@@ -55,7 +61,7 @@ class Observer(DataReader):
                 still_unused = {scope for scope, (watch, _) in self._watches.items() if not watch.followers}
                 for scope in unused & still_unused - {_ALL_CONFIG_MAPS}:
                     self._watches.pop(scope)[1].cancel()
-                    self._values.clear(scope.namespace)
+                    self._forget(scope.namespace)
                 unused = still_unused
         finally:
             age.set_function(lambda: 0)
@@ -78,29 +84,30 @@ class Observer(DataReader):
                 followers.pop(ref, None)
 
     async def read(self, reader: Key, ref: ObjectRef) -> DataObject | None:
-        if ref in self.forbidden:
-            raise NotReady(Reason.SOURCE_INVALID, f"{ref} holds the issuer's key, so no resource may use it.")
         await self.follow(reader, ref)
-        try:
-            return await self.client.find(self.path_of(ref), DataObject)
-        except ApiError as error:
-            if error.status == 403 and ref.kind == "Secret":
-                # A watch outlives its grant, so it would not notice one that is taken away and soon given back.
-                asyncio.get_running_loop().call_later(GRANT_RETRY_SECONDS, self._wake, reader)
-                raise grant_missing(ref.namespace) from error
-            raise
+        return await self._fetch(reader, ref)
 
     async def read_cached(self, reader: Key, ref: ObjectRef, key: str) -> bytes:
         await self.follow(reader, ref)
+        return await self.read_listed(reader, ref, key)
+
+    async def list_labels(self, reader: Key, kind: DataKind, namespace: str) -> Listing:
+        """From now on, wakes `reader` when any of them changes: following each would cost memory for every match."""
+        await self.follow(reader, ref := every(ObjectRef(kind, namespace, "")))
+        with self._needing_grant(reader, ref):
+            return await self._listings.get(
+                ref, partial(self.client.items, self.path_of(ref._replace(name="")), Object)
+            )
+
+    async def read_listed(self, reader: Key, ref: ObjectRef, key: str) -> bytes:
         values = self._values.entries.get(ref, {})
         if key not in values:
             self._keep(ref, values)  # first, so that a change during the read discards it
+            found = await self._fetch(reader, ref)
             try:
-                values[key] = await super().read_cached(reader, ref, key)
-            except NotReady as problem:
-                if problem.reason is not Reason.SOURCE_MISSING:
-                    raise
-                values[key] = str(problem)
+                values |= ref.values_in(found, [key])
+            except NotReady as missing:
+                values[key] = str(missing)
             if self._values.entries.get(ref) is values:
                 self._keep(ref, values)
         if isinstance(value := values[key], str):
@@ -122,27 +129,59 @@ class Observer(DataReader):
                 yield from list(watch.by_owner.get(owner, {}).items())
 
     def changed(self, ref: ObjectRef, keys: Iterable[Key]) -> None:
-        """Whoever keeps editing the copies in one namespace wakes the cluster's objects only once a second."""
         self._values.discard(ref.namespace, ref)
-        shared = set()
-        for key in keys:
-            if key.namespace or (ref.kind == "ConfigMap" and not ref.name.startswith(names.OUR_PREFIX)):
+        if ref[:2] == ("ConfigMap", self.home) and not ref.name.startswith(names.OUR_PREFIX):
+            for key in keys:  # an administrator's own source
                 self._wake(key)
-            else:
-                shared.add(key)
-        if ref.namespace in self._held_back:
-            self._held_back[ref.namespace] |= shared
         else:
-            self._wake_for(ref.namespace, shared)
+            self._wake_in_turn(ref.namespace, keys)
+
+    def labelled(self, ref: ObjectRef, labels: Mapping[str, str] | None, keys: Iterable[Key]) -> None:
+        if self._listings.notice(ref, labels):
+            self._wake_in_turn(ref.namespace, keys)
 
     def interrupted(self, namespace: str, keys: Iterable[Key]) -> None:
         """Anything may have changed there, or for "" anywhere, while we were not watching."""
-        self._values.clear(namespace or None)
+        self._forget(namespace or None)
         for key in keys:
             self._wake(key)
 
     def denials(self) -> int:
         return sum(watch.is_denied for watch, _ in self._watches.values())
+
+    async def _fetch(self, reader: Key, ref: ObjectRef) -> DataObject | None:
+        if ref in self.forbidden:
+            raise NotReady(Reason.SOURCE_INVALID, f"{ref} holds the issuer's key, so no resource may use it.")
+        with self._needing_grant(reader, ref):
+            return await self.client.find(self.path_of(ref), DataObject)
+
+    @contextmanager
+    def _needing_grant(self, reader: Key, ref: ObjectRef) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.status == 403 and ref.kind == "Secret":
+                # A watch outlives its grant, so it would not notice one that is taken away and soon given back.
+                asyncio.get_running_loop().call_later(GRANT_RETRY_SECONDS, self._wake, reader)
+                raise grant_missing(ref.namespace) from error
+            raise
+
+    def _wake_in_turn(self, namespace: str, keys: Iterable[Key]) -> None:
+        """Whoever keeps editing objects in one namespace wakes the cluster's objects only once a second."""
+        shared = set()
+        for key in keys:
+            if key.namespace:
+                self._wake(key)
+            else:
+                shared.add(key)
+        if namespace in self._held_back:
+            self._held_back[namespace] |= shared
+        else:
+            self._wake_for(namespace, shared)
+
+    def _forget(self, namespace: str | None) -> None:
+        self._values.clear(namespace)
+        self._listings.clear(namespace)
 
     def _wake_for(self, namespace: str, keys: set[Key]) -> None:
         if keys:

@@ -13,12 +13,11 @@ from webhook.inject.refusal import Refusal
 from webhook.inject.types import describe
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.doctor.certificates import ContentsCheck, check_ca_expiry
+from webhook.inspection.doctor.references import check_references
 from webhook.inspection.doctor.report import Finding, Results, Skipped, subject_of
 from webhook.inspection.doctor.variables import check_variables
-from webhook.inspection.drift import named_by
 from webhook.inspection.issued import issuer_problem
 from webhook.kube.apis import Api
-from webhook.kube.errors import ApiError
 from webhook.kube.lookups import pod_certificate_api
 from webhook.resources import names
 from webhook.resources.core import Object
@@ -33,7 +32,7 @@ _FIXES = {
     Reason.ISSUING: "Wait a moment. If it lasts, read the leader's log.",
     Reason.TOO_LARGE: "Remove certificates, or turn off java or publicRoots.",
     Reason.CYCLE: "Remove one of the bundle sources that lead in a circle.",
-    Reason.OVER_LIMIT: "Delete the bundles that the namespace does not need.",
+    Reason.OVER_LIMIT: "Narrow its sources, or delete the bundles that the namespace does not need.",
     Reason.FAILING: "Read the leader's log.",
     Reason.EMPTY: "Add a certificate to its sources, or delete it.",
     Reason.SOURCE_MISSING: "Create the source, or correct its name.",
@@ -51,7 +50,7 @@ async def check_resources(view: ClusterView, namespace: str) -> Results:
         )
     with closing(ContentsCheck()) as contents:
         for resource in sorted(view.state.catalog, key=subject_of):
-            found = [result async for result in _check_references(view, resource, contents)]
+            found = [result async for result in check_references(view.state, resource, contents)]
             is_explained = any(isinstance(result, Finding) and result.check == "references" for result in found)
             for result in (*found, *_check_status(resource, is_explained), *_check_mount_path(resource)):
                 yield result
@@ -85,29 +84,6 @@ def _check_mount_path(resource: Resource) -> Iterator[Finding]:
     if plan.system_store and plan.mounts_in_store:
         problem = "Its mountPath is in the system store, so system: true cannot mount its files there."
         yield Finding("mount-path", subject_of(resource), problem, "Remove its mountPath.")
-
-
-async def _check_references(view: ClusterView, resource: Resource, contents: ContentsCheck) -> Results:
-    namespace = view.state.home_of(resource)
-    for kind, name, keys in named_by(resource):
-        what = f"{kind} {quote(name)} in namespace {quote(namespace)}"
-        try:
-            found = await view.state.read_data(kind, namespace, name)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            yield Skipped("references", f"You may not read {what}.")
-            continue
-        if found is None:
-            yield Finding(
-                "references", subject_of(resource), f"{what} does not exist.", "Create it, or correct the name."
-            )
-        elif missing := sorted(keys - found.contents(kind).keys()):
-            fix = f"Add it, or name one that is there: {some(map(quote, found.contents(kind))) or 'none'}."
-            yield Finding("references", subject_of(resource), f"{what} has no key {some(map(quote, missing))}.", fix)
-        elif kind == "Secret":
-            for finding in contents.check(subject_of(resource), resource.spec, found, what):
-                yield finding
 
 
 _SECONDS_TO_ANSWER = 3

@@ -1,0 +1,132 @@
+"""Selectors over files, their limits, and the listing that the leader keeps for them."""
+
+import asyncio
+
+import pytest
+import yaml
+
+from tests.harness import objects
+from tests.harness.admission import answer_of
+from tests.harness.bundles import EXAMPLES, bundle, fingerprints, joined, public_fingerprints
+from tests.harness.certificates import Authority
+from tests.harness.installation import HOME
+from tests.harness.sources import TRUSTED, ca_in, labelled, selecting, trust_bundle
+from tests.harness.webhook import Webhook, cli
+from webhook.bundles.builder import Builder
+from webhook.controllers.sync.listings import Listings, every
+from webhook.resources.core import Metadata, Object
+from webhook.resources.status import NotReady
+from webhook.state.files import FileState
+from webhook.state.state import ObjectRef
+
+CA = Authority("ca")
+REF = ObjectRef("ConfigMap", "shop", "ca")
+
+
+@pytest.fixture
+def example(tmp_path):
+    """The flags that give a command the example with its sources, and what the bundle then holds."""
+    cas, stranger = [Authority(name) for name in ("root", "partner", "mesh")], Authority("stranger")
+    sources = [
+        ca_in("Secret", "root-ca", "cert-manager", cas[0]),
+        ca_in("ConfigMap", "acme", HOME, cas[1]),
+        trust_bundle("one", cas[2], "example.com/mesh"),
+        ca_in("ConfigMap", "unlabelled", HOME, stranger, {}),
+        ca_in("ConfigMap", "elsewhere", "shop", stranger),
+        ca_in("ConfigMap", "ours", HOME, stranger, TRUSTED | {"app.kubernetes.io/managed-by": "identity-webhook"}),
+        trust_bundle("one", stranger, "example.com/other"),
+    ]
+    (tmp_path / "sources.yaml").write_text(yaml.safe_dump_all(sources))
+    flags = [f"--config={EXAMPLES / 'selected-sources'}", f"--config={tmp_path / 'sources.yaml'}"]
+    return flags, fingerprints(joined(*cas)) | public_fingerprints()
+
+
+def test_inject_and_serve_read_the_example_from_files(example, tmp_path):
+    (flags, expected), pod = example, objects.pod("app", "shop")
+    output = cli("inject", "--standalone", *flags, "-f", "-", input=yaml.safe_dump(pod), check=True).stdout
+    config_map, patched = yaml.safe_load_all(output)
+    assert fingerprints(config_map["data"]["ca.crt"]) == expected
+
+    CA.issue("webhook", hosts=["127.0.0.1"]).write(tmp_path / "tls")
+    with Webhook(tmp_path, *flags, f"--cert-dir={tmp_path / 'tls'}") as webhook, webhook.client(CA.pem) as client:
+        served = answer_of(client.post("/mutate", json=objects.review(pod)).json(), pod).pod
+    assert objects.annotations(served) == objects.annotations(patched)  # which hold the digest
+
+
+def test_explain_says_which_selected_object_lacks_the_key(tmp_path):
+    documents = [
+        bundle("team", selecting("ConfigMap"), podSelector={}),
+        labelled(objects.config_map("notes", HOME, {"a": "b"})),
+    ]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump_all(documents))
+    result = cli("explain", f"--config={tmp_path}", "-f", "-", input=yaml.safe_dump(objects.pod("app")))
+    assert 'ConfigMap "notes" in namespace "identity-webhook" has no key "ca.crt"' in " ".join(result.stdout.split())
+
+
+def test_a_cluster_trust_bundle_whose_name_belies_its_signer_is_refused():
+    wrong = trust_bundle("one", CA, "example.com/mesh")
+    wrong["spec"]["signerName"] = "example.com/other"
+    (problem,) = FileState(HOME, "default").add([wrong], "file")
+    assert "signerName" in problem
+
+
+def problem_of(sources, documents):
+    state = FileState(HOME, "default")
+    assert state.add([bundle("team", *sources, namespace="shop"), *documents], "file") == []
+    (resource,) = state.catalog
+    return asyncio.run(Builder(state, state).build(resource)).problem
+
+
+def many(number, text=CA.pem):
+    return [labelled(objects.config_map(f"ca-{index}", "shop", {"ca.crt": text})) for index in range(number)]
+
+
+def test_the_limits_hold_for_all_of_a_bundles_selectors_together():
+    source = selecting("ConfigMap")
+    assert problem_of([source] * 2, many(128)) is None
+    assert "more than 256 objects" in str(problem_of([source] * 2, many(129)))
+    assert "4 MiB" in str(problem_of([source], many(5, CA.pem + "\n" * 900_000)))
+
+    long = {"matchExpressions": [{"key": "a", "operator": "In", "values": [str(each) for each in range(1000)]}] * 8}
+    assert "1,000,000 labels" in str(problem_of([selecting("ConfigMap", long)] * 2, many(100)))
+
+
+class Server:
+    def __init__(self, **labels):
+        self.labels, self.lists, self.meanwhile = labels, 0, lambda: None
+
+    async def objects(self):
+        self.lists += 1
+        for name, labels in list(self.labels.items()):
+            yield Object(Metadata(name, labels=labels))
+        self.meanwhile()
+
+    def through(self, listings):
+        return asyncio.run(listings.get(every(REF), self.objects))
+
+
+def test_a_namespace_is_listed_again_only_when_labels_change():
+    listings, server = Listings(), Server(ca=TRUSTED)
+    server.through(listings)
+    assert listings.notice(REF, TRUSTED)
+    assert not listings.notice(REF._replace(name="our-copy"), None)
+    assert (server.through(listings), server.lists) == ({"ca": TRUSTED}, 1)
+
+    server.labels = {}
+    assert listings.notice(REF, None)
+    assert (server.through(listings), server.lists) == ({}, 2)
+
+
+def test_a_listing_that_a_change_overtook_is_not_kept():
+    listings, server = Listings(), Server(ca=TRUSTED)
+    server.meanwhile = lambda: listings.notice(REF, server.labels.clear())
+    server.through(listings)
+    assert server.through(listings) == {}
+
+
+def test_a_namespace_with_too_many_objects_is_refused_and_not_listed_again():
+    listings, server = Listings(), Server(**{f"ca-{index}": TRUSTED for index in range(10_000)})
+    for _ in range(2):
+        with pytest.raises(NotReady, match="too many ConfigMaps"):
+            server.through(listings)
+    assert server.lists == 1
