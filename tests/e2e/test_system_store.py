@@ -12,7 +12,7 @@ from tests.harness import distributions, objects
 from tests.harness.admission import Admitter
 from tests.harness.bundles import copy_name, copy_of, fingerprint, fingerprints, public_fingerprints
 from tests.harness.certificates import Authority
-from tests.harness.distributions import DEBIAN, NAMES, REBUILT, RHEL, SUSE, image_of
+from tests.harness.distributions import DEBIAN, MISSHAPEN, NAMES, REBUILT, RHEL, SUSE, image_of
 from tests.harness.tls_site import PAGE, tls_site
 from tests.harness.waiting import eventually
 
@@ -37,7 +37,7 @@ READ_BY_JAVA = {"centos-7": "/etc/pki/java/cacerts", "rhel-9": "/etc/pki/java/ca
 def pod_of(node, tmp_path_factory):
     """Makes a pod that shares the tests' network, and has their programs at /tools."""
     images, tools = tmp_path_factory.mktemp("images"), Path(tempfile.mkdtemp())
-    for name in NAMES:
+    for name in (*NAMES, *MISSHAPEN):
         node.import_image(distributions.build_image(name, images))
     tools.chmod(0o755)
     distributions.build_tools(tools)
@@ -127,6 +127,17 @@ def test_p11_kit_trusts_the_ca_and_only_the_annotation_lets_the_store_be_rebuilt
     assert (on["debian"], off["debian"][0]) == ((0, PAGE), 60)
     assert (on["rebuild"][0], off["rebuild"][0]) == (1, 0)
     assert "Device or resource busy" in on["rebuild"][1]
+
+
+def test_a_misshapen_image_starts_only_with_the_annotation(release, pod_of):
+    namespace, containers = release.namespace(), [container(each, "true") for each in MISSHAPEN]
+    release.apply(trust("corp", namespace, CORPORATE, system=True))
+
+    on = outcomes(release, pod_of("on", namespace, *containers))
+    off = outcomes(release, pod_of("off", namespace, *containers, annotations=OFF))
+
+    assert ["not a directory" in message for _, message in on.values()] == [True, True], on
+    assert list(off.values()) == [(0, ""), (0, "")]
 
 
 def test_a_container_with_a_store_of_its_own_starts_and_keeps_it(release, pod_of):

@@ -53,6 +53,8 @@ REBUILT = {
     "dangling": {"/etc/ssl/certs": f"{SUSE}/pem", "/etc/ssl/cert.pem": "/gone/cert.pem"},
     "empty": {"/only-file": FILE},
 }
+# What a mistake in a Dockerfile can leave. The runtime cannot mount a file there.
+MISSHAPEN = {"file-for-directory": {"/etc/ssl/certs": FILE}, "directory-for-file": {f"{DEBIAN}/ca.crt": FILE}}
 _REAL = {
     "debian": "etc/ssl/certs etc/ca-certificates.conf usr/share/ca-certificates usr/sbin/update-ca-certificates"
     " usr/lib/ssl/cert.pem usr/lib/ssl/certs",
@@ -83,7 +85,7 @@ def build_image(name: str, directory: Path) -> Path:
     if name in _REAL:
         source = centos() if name == "centos-7" else "/"
         run(["env", f"--chdir={source}", "cp", "--archive", "--parents", *_REAL[name].split(), root])
-    for path, target in REBUILT.get(name, {}).items():
+    for path, target in (REBUILT | MISSHAPEN).get(name, {}).items():
         made = root / path[1:]
         made.parent.mkdir(parents=True, exist_ok=True)
         made.symlink_to(target) if target else shutil.copy(DEBIAN, made)

@@ -32,6 +32,7 @@ _PEM_LINKS = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl1.1/cert.pem",
     "/etc/pki/tls/cert.pem",
+    "/lib/ssl/cert.pem",
     *(
         f"{directory}/{name}"
         for name in ("ca-certificates.crt", "ca-bundle.crt")
@@ -56,7 +57,7 @@ def _at_or_above(*files: str) -> frozenset[str]:
 _PEM_PATHS = _at_or_above(*PEM_FILES, *_PEM_LINKS)
 JAVA_PATHS = _at_or_above(*JAVA_FILES, *_JAVA_LINKS) - _PEM_PATHS
 # Of those, the ones at which a container mounts something else than CAs.
-GENERAL_PATHS = _at_or_above("/etc", "/usr/lib", "/usr/share", "/var/lib")
+GENERAL_PATHS = _at_or_above("/etc", "/lib", "/usr/lib", "/usr/share", "/var/lib")
 
 # A container that mounts a CA in one of these is going to rebuild its store, which our mounts would prevent.
 _SOURCE_DIRECTORIES = (

@@ -109,7 +109,7 @@ TO_REBUILD_IT = ["/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/a
 
 
 @pytest.mark.parametrize("policy", ["Keep", "Replace"])
-@pytest.mark.parametrize("path", [*STORES, *THROUGH_LINKS, *TO_REBUILD_IT, "/var/lib"])
+@pytest.mark.parametrize("path", [*STORES, *THROUGH_LINKS, *TO_REBUILD_IT, "/var/lib", "/lib"])
 def test_it_makes_way_for_a_containers_own_mount(path, policy):
     admitter = Admitter(trust(system=True, java=True, onConflict=policy))
     before = with_mounts({path: "config"}, {})
