@@ -18,6 +18,7 @@ ROLLING = {kind: apis.WORKLOADS[kind] for kind in ("Deployment", "StatefulSet", 
     "Rollout": apis.ROLLOUTS
 }
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+_LONGEST_TIME = 40
 _REFERABLE = {"PodTemplate": apis.POD_TEMPLATES} | {kind: apis.WORKLOADS[kind] for kind in ("Deployment", "ReplicaSet")}
 
 
@@ -96,6 +97,12 @@ class RollingWorkload(Struct):
             return "its update strategy leaves some pods to you"
         return None
 
+    @property
+    def restarted_at(self) -> str:
+        """What its last restart set. A tenant may have put anything there."""
+        annotations = self.spec.template.get("metadata", {}).get("annotations", {})
+        return str(annotations.get(_RESTARTED_AT, ""))[:_LONGEST_TIME]
+
     def restart_patch(self, now: datetime) -> Json:
         stamp = {_RESTARTED_AT: now.isoformat(timespec="milliseconds")}
         return {"spec": {"template": {"metadata": {"annotations": stamp}}}}
@@ -140,6 +147,10 @@ class _Rollout(RollingWorkload):
         if self.spec.replicas == 1:
             return "Argo would stop its only pod before it starts another, so choose the moment yourself"
         return None
+
+    @property
+    def restarted_at(self) -> str:
+        return (self.spec.restart_at or "")[:_LONGEST_TIME]
 
     def restart_patch(self, now: datetime) -> Json:
         return {"spec": {"restartAt": timestamp(now)}}

@@ -22,7 +22,14 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
-        operations: [CREATE, UPDATE]
+        operations: [UPDATE]
+      {{- if (.Values.restarts).enabled }}
+      # The one exception, since it has the API server ask who is calling for every pod that anyone creates.
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+      {{- end }}
       - apiGroups: [apps]
         apiVersions: [v1]
         resources: [deployments, statefulsets, daemonsets]

@@ -13,12 +13,13 @@ from cryptography import x509
 from tests.harness import argo, objects
 from tests.harness.certificates import Authority
 from tests.harness.control_plane import ControlPlane
-from tests.harness.installation import RECORD, Installation
+from tests.harness.installation import HOME, RECORD, Installation
 from tests.harness.objects import resource
 from tests.harness.readiness import pods_become_ready
 from tests.harness.restarts import condition, events, journal, restarts, with_short_certificates
 from tests.harness.waiting import eventually
 from tests.harness.workloads import workload
+from webhook.resources.names import generated_name
 
 RESTART = "identity-webhook.io/restart"
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
@@ -143,6 +144,7 @@ def test_a_failure_stops_its_namespace_pauses_the_others_and_is_never_repeated(c
     assert restarts(api, healthy) == {"c": 1, "d": 1}
     assert restarts(api, broken) == {"a": 0, "b": 0} | {failed: 2}  # our restart, and the undo
     assert condition(api, corp, "RestartFailed")["status"] == "True"
+    assert f"Deployment {broken}/{failed} did not roll out" in cluster.cli("doctor", "-n", broken).stdout
 
     with pods_become_ready(cluster, broken, healthy):
         for name in "ab":
@@ -172,6 +174,39 @@ def test_the_next_leader_waits_for_the_rollout_that_the_last_one_began(cluster):
     finally:
         cluster.webhook.stop()
         cluster.start()
+
+
+def test_a_restart_that_was_written_down_and_never_sent_is_sent_by_the_next_leader(cluster):
+    shop, api = cluster.namespace(), cluster.api
+    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, workload("Deployment", "web", shop))
+        uid, at = api.get("Deployment", "web", shop)["metadata"]["uid"], "2020-01-01T00:00:00.000+00:00"
+        entry = {"workload": [shop, "apps/v1", "Deployment", "web"], "uid": uid, "replaces": "", "at": at}
+        entry |= {"state": "Sending", "changes": ["CABundle/corp"], "contents": {"CABundle/corp": "any"}}
+        name = generated_name("Namespace", f"restarts-{shop}", hash_length=16)
+        stored = objects.config_map(name, HOME, {"restarts.json": json.dumps([entry])})
+        stored["metadata"]["labels"] = {"identity-webhook.io/restarts-of": shop}
+        with cluster.down():
+            api.create(stored)
+        eventually(lambda: cluster.webhook.metric("restarts_total", outcome="done") == 1, 60)
+    assert restarts(api, shop) == {"web": 1}
+    assert restarted_at(cluster, shop, "web") == datetime.fromisoformat(at).timestamp()
+    eventually(lambda: journal(api, shop) == {})
+
+
+def test_a_restart_that_its_owner_undoes_has_failed(cluster):
+    shop, api = cluster.namespace(), cluster.api
+    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, *(workload("Deployment", name, shop) for name in "ab"))
+    cluster.apply(bundle(namespace=shop))
+    [name] = eventually(lambda: events(api, shop, "Restarted"))
+    eventually(lambda: len(api.list("Pod", shop)) == 3)
+    cluster.kubectl("-n", shop, "rollout", "undo", f"deployment/{name}")
+    assert "it was rolled back" in eventually(lambda: events(api, shop, "RestartFailed"))[name]
+    time.sleep(QUIET)
+    assert sorted(restarts(api, shop).values()) == [0, 2]
 
 
 def test_a_forged_record_costs_its_author_one_restart_and_others_nothing(cluster):

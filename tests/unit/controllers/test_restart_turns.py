@@ -24,7 +24,7 @@ def expiring(name, created=1):
 def failure(name, at=START, holds_others=(CORP,)):
     moment = datetime.fromtimestamp(at, UTC)
     return Restart(
-        due(name).workload, "", 1, moment, "Failed", (CORP,), holds_others, None, {CORP: "new"}, 0, "", moment
+        due(name).workload, "", "", moment, "Failed", (CORP,), holds_others, None, {CORP: "new"}, 0, "", moment
     )
 
 

@@ -81,7 +81,7 @@ class Restarts:
                 log.warning("cannot read what was restarted", extra={"error": error})
                 await asyncio.sleep(2 * _SURVEY_SECONDS)
         for restart in self._journal:
-            if restart.state == "Rolling":
+            if restart.is_under_way:
                 self._turns.active[restart.workload] = restart.at.timestamp()
                 self._tasks.create_task(self._take_turn(restart.workload, self._restarter.see_through(restart)))
 
@@ -91,6 +91,8 @@ class Restarts:
             try:
                 if self._pods.is_following:
                     await self._plan(await self._survey.run())
+                else:
+                    self._turns.line_up(())
                 await self._journal.save_all()
             except Exception as error:  # a fault here must not end the term of the other controllers
                 metrics.CONTROLLER_ERRORS.labels("restarts").inc()

@@ -47,9 +47,9 @@ class Restart(Struct, frozen=True, rename="camel", omit_defaults=True):
 
     workload: WorkloadRef
     uid: str
-    generation: int  # of the workload, before it
+    replaces: str  # what the restart's field held before
     at: datetime
-    state: Literal["Rolling", "Done", "Failed"]
+    state: Literal["Sending", "Rolling", "Done", "Failed"]
     changes: tuple[str, ...] = ()  # the objects whose change it was for
     holds_others: tuple[str, ...] = ()  # those of them for which its failure counts in other namespaces
     identity: str | None = None  # whose certificate it was for
@@ -57,6 +57,10 @@ class Restart(Struct, frozen=True, rename="camel", omit_defaults=True):
     certificate: int = 0  # when the last pod that was replaced for its certificate had been created
     failure: str | None = None
     failed_at: datetime | None = None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in ("Sending", "Rolling")
 
 
 def key_of(origin: str, namespace: str) -> Key:

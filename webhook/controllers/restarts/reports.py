@@ -15,6 +15,7 @@ from webhook.resources.text import some
 
 log = logging.getLogger(__name__)
 
+_STARTED, _DONE, _FAILED = (metrics.RESTARTS.labels(outcome) for outcome in ("started", "done", "failed"))
 _STOPPED = "Restarts for this change have stopped in that namespace until it rolls out, or the contents change again."
 _PAUSED = "Other namespaces wait for a while."
 
@@ -27,12 +28,12 @@ class Reports:
         rollouts.statuses.additions.append(self._with_failures)
 
     def began(self, restart: Restart) -> None:
-        metrics.RESTARTS.labels("started").inc()
+        _STARTED.inc()
         log.info("restarting", extra={"workload": str(restart.workload), "detail": _reason(restart)})
         self._tell(restart, "Restarted", f"Restarted, since {_reason(restart)}.", "Normal")
 
     def ended(self, restart: Restart) -> None:
-        metrics.RESTARTS.labels("failed" if restart.failure else "done").inc()
+        (_FAILED if restart.failure else _DONE).inc()
         if restart.failure:
             log.warning("a restart failed", extra={"workload": str(restart.workload), "detail": restart.failure})
             message = f"It was restarted, since {_reason(restart)}, and did not roll out: {restart.failure}."

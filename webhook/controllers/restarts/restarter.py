@@ -54,12 +54,16 @@ class Restarter:
 
     async def see_through(self, restart: Restart, last: Restart | None = None) -> None:
         """Also for one that an earlier leader began, and may not have got to send."""
-        _, _, kind, name = restart.workload
-        namespace, deadline = restart.workload.namespace, restart.at.timestamp() + self._timeout
+        (namespace, _, kind, name), deadline = restart.workload, restart.at.timestamp() + self._timeout
         while True:
             try:
-                await self._send(restart, last)
+                if restart.state == "Sending":
+                    await self._send(restart, last)
+                    restart, deadline = structs.replace(restart, state="Rolling"), time.time() + self._timeout
+                    self._journal.put(restart)
                 failure = await rollout_failure(self._client, kind, namespace, name, deadline - time.time())
+                if not failure and await self._not_restarted(restart):
+                    failure = "it was rolled back"
                 break
             except InputError as error:
                 log.warning("cannot follow a restart", extra={"workload": str(restart.workload), "error": error})
@@ -72,9 +76,7 @@ class Restarter:
         self._reports.ended(failed if failure else restart)
 
     async def _send(self, restart: Restart, last: Restart | None) -> None:
-        namespace, _, kind, name = restart.workload
-        workload = await read_workload(self._client, kind, namespace, name)
-        if workload and (workload.metadata.uid, workload.metadata.generation) == (restart.uid, restart.generation):
+        if workload := await self._not_restarted(restart):
             try:
                 await restart_workload(self._client, workload, restart.at)
             except ApiError as error:
@@ -83,6 +85,12 @@ class Restarter:
                 self._take_back(restart, last)
                 raise Obstacle(f"the restart was refused: {str(error).rstrip('.')}") from error
             self._reports.began(restart)
+
+    async def _not_restarted(self, restart: Restart) -> RollingWorkload | None:
+        """The workload, if the restart's field is as it was before."""
+        namespace, _, kind, name = restart.workload
+        found = await read_workload(self._client, kind, namespace, name)
+        return found if found and (found.metadata.uid, found.restarted_at) == (restart.uid, restart.replaces) else None
 
     def _take_back(self, restart: Restart, last: Restart | None) -> None:
         if last:
@@ -107,13 +115,12 @@ def _restart_for(due: Due, restartable: Restartable, last: Restart | None) -> Re
     identity = due.identity if due.identity in given else None
     if not changes and not identity:
         raise Obstacle(f"its new pods would not get {due.identity or min(due.changes)}. Run: identity-webhook audit")
-    metadata = restartable.workload.metadata
     return Restart(
         due.workload,
-        metadata.uid,
-        metadata.generation,
+        restartable.workload.metadata.uid,
+        restartable.workload.restarted_at,
         datetime.now(UTC),
-        "Rolling",
+        "Sending",
         changes=tuple(changes),
         holds_others=tuple(due.holds_others & changes.keys()),
         identity=identity,

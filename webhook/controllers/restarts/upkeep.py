@@ -27,7 +27,7 @@ class Upkeep:
 
     def _forget_superseded(self, workload: WorkloadRef) -> None:
         """Contents that have changed again, so that a failure no longer stops their restarts."""
-        if not (restart := self._journal.get(workload)) or restart.state == "Rolling":
+        if not (restart := self._journal.get(workload)) or restart.is_under_way:
             return
         contents = {origin: each for origin, each in restart.contents.items() if self._is_present(restart, origin)}
         if contents != restart.contents:
