@@ -1,4 +1,4 @@
-"""Every metric. Label values come from small fixed sets, but for one series for each merged bundle."""
+"""Every metric. Label values come from small fixed sets, but for a few series for each resource or namespace."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -54,16 +54,32 @@ RESOURCES_NOT_READY = ComputedGauge("identity_webhook_resources_not_ready", "Obj
 NAMESPACES_OVER_LIMIT = ComputedGauge(
     "identity_webhook_namespaces_over_limit", "Namespaces whose resources are not all kept, so their pods are refused."
 )
+_RESOURCE = "kind", "resource_namespace", "name"
 BUNDLE_EXPIRY = ComputedGauge(
     "identity_webhook_bundle_expiry_timestamp_seconds",
     "Earliest expiry among the certificates in a merged bundle's sources.",
-    ["kind", "resource_namespace", "name"],
+    _RESOURCE,
 )
 RESTART_WORKLOADS = ComputedGauge(
     "identity_webhook_restart_workloads",
     "Workloads that are due for an automatic restart, or whose restart has failed.",
     ["resource_namespace", "state"],
 )
+IDENTITY_EXPIRY = ComputedGauge(
+    "identity_webhook_identity_expiry_timestamp_seconds",
+    "Expiry of the certificate in an identity's Secret.",
+    _RESOURCE,
+)
+IDENTITY_LIFETIME = ComputedGauge(
+    "identity_webhook_identity_lifetime_seconds", "The whole life of that certificate.", _RESOURCE
+)
+PODS_OUTDATED = ComputedGauge(
+    "identity_webhook_pods_outdated", "Running pods that started with other contents of a resource.", _RESOURCE
+)
+PODS_MISSED = ComputedGauge(
+    "identity_webhook_pods_missed", "Running pods that got nothing, though a resource applies.", ["resource_namespace"]
+)
+PODS_FOLLOWED = ComputedGauge("identity_webhook_pods_followed", "Whether the leader knows the running pods.")
 ISSUER_READY = ComputedGauge("identity_webhook_issuer_ready", "Whether the issuer's CA is sound and published.")
 ISSUER_EXPIRY = ComputedGauge("identity_webhook_issuer_expiry_timestamp_seconds", "Expiry of the CA that signs.")
 ISSUER_LIFETIME = ComputedGauge("identity_webhook_issuer_lifetime_seconds", "The whole life of the CA that signs.")

@@ -157,6 +157,50 @@ tests:
               summary: A certificate in CABundle corp has less than 30 days left.
 
   - interval: 1m
+    input_series: # a year's certificate with 14 days and 20 minutes left, and a day's that is new
+      - {series: 'identity_webhook_identity_expiry_timestamp_seconds{kind="Identity",resource_namespace="shop",name="hub"}', values: 1210800x40}
+      - {series: 'identity_webhook_identity_lifetime_seconds{kind="Identity",resource_namespace="shop",name="hub"}', values: 31536000x40}
+      - {series: 'identity_webhook_identity_expiry_timestamp_seconds{kind="Identity",resource_namespace="shop",name="day"}', values: 86400x40}
+      - {series: 'identity_webhook_identity_lifetime_seconds{kind="Identity",resource_namespace="shop",name="day"}', values: 86400x40}
+    alert_rule_test:
+      - {alertname: IdentityWebhookIdentityExpiring, eval_time: 19m, exp_alerts: []}
+      - alertname: IdentityWebhookIdentityExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: Identity, resource_namespace: shop, name: hub}
+            exp_annotations:
+              summary: The certificate of Identity hub is near its expiry, and has not been renewed.
+
+  - interval: 1m
+    input_series:
+      - {series: 'identity_webhook_pods_missed{resource_namespace="shop"}', values: 2x70}
+      - {series: 'identity_webhook_pods_missed{resource_namespace="restarted"}', values: 9x30 stale}
+      - {series: 'identity_webhook_pods_outdated{kind="ClusterCABundle",name="corp"}', values: 42x9 1x1450}
+      - {series: identity_webhook_pods_followed, values: 0x2 1x20 0x20}
+    alert_rule_test:
+      - {alertname: IdentityWebhookPodsMissed, eval_time: 59m, exp_alerts: []}
+      - alertname: IdentityWebhookPodsMissed
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, resource_namespace: shop}
+            exp_annotations:
+              summary: Pods in shop run without what applies to them. `identity-webhook audit` lists them.
+      - {alertname: IdentityWebhookPodsOutdated, eval_time: 23h, exp_alerts: []}
+      - alertname: IdentityWebhookPodsOutdated
+        eval_time: 24h5m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: ClusterCABundle, name: corp}
+            exp_annotations:
+              summary: Pods have had older contents of ClusterCABundle corp for a day. `identity-webhook audit` lists them.
+      - {alertname: IdentityWebhookPodsNotFollowed, eval_time: 2m, exp_alerts: []} # a new leader is listing
+      - alertname: IdentityWebhookPodsNotFollowed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The leader cannot follow pods, so it counts none and deletes no copy. Read its log.
+
+  - interval: 1m
     input_series: # 14 days and 20 minutes, and a replica that has none yet
       - {series: 'identity_webhook_serving_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210800x40}
       - {series: 'identity_webhook_serving_certificate_expiry_timestamp_seconds{instance="b"}', values: 0x40}

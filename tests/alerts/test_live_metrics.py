@@ -37,9 +37,9 @@ def test_every_metric_that_the_chart_queries_exists(exposition, file):
     queried = set(re.findall(r"\b(?:identity_webhook|process)_\w+", text))
     exported = set(re.findall(r"^\w+", exposition, re.MULTILINE))
     assert len(queried) > 5
-    # It has a series only while something is overdue.
-    assert "# TYPE identity_webhook_issuer_overdue_certificates gauge" in exposition
-    assert queried - exported == {"identity_webhook_issuer_overdue_certificates"}
+    # These have a series only while there is something to tell of.
+    without_series = set(re.findall(r"^# TYPE (\w+) gauge", exposition, re.MULTILINE))
+    assert queried <= exported | without_series
 
 
 def test_the_issuers_lifetime_is_that_of_its_ca(exposition):

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+
+from msgspec import structs
 
 from webhook.controllers.issuer.identities import IssuedIdentity
 from webhook.controllers.resources import ResourceController
+from webhook.controllers.secret_contents import NO_GRANT_RETRY_SECONDS
 from webhook.controllers.sync import Desired, Written, summary
 from webhook.controllers.sync.publisher import Outcome
 from webhook.controllers.sync.status import StatusUpdate
@@ -32,6 +34,7 @@ class _Secrets:
     needed_keys: frozenset[str]
     source_problem: NotReady | None = None
     out_of_reach: dict[str, NotReady] = field(default_factory=dict)  # by namespace: one that we may no longer see
+    contents: IdentityStatus = field(default_factory=IdentityStatus)  # only what it says of the source
 
     @property
     def names(self) -> list[str]:
@@ -55,21 +58,43 @@ class CredentialsController(ResourceController):
         assert isinstance(spec, IdentitySpec)
         secrets = await self._wanted(resource, spec)
         desired = Desired(resource, kept=secrets.refs, report=lambda written: self._report(resource, secrets, written))
+        values, last = None, self._last(resource)
         try:
-            # With no names, pods mount an Identity's own Secret without our reading it.
-            values = await self._read_source(resource, spec) if secrets.names else {}
-            for name in secrets.names:
-                data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
-                desired.objects.append((DesiredObject.exactly("Secret", name, data), secrets.namespaces))
+            if secrets.names:
+                values = await self._read_source(resource, spec)
+                for name in secrets.names:
+                    data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
+                    desired.objects.append((DesiredObject.exactly("Secret", name, data), secrets.namespaces))
+            elif spec.needed_secret:  # pods mount an Identity's own Secret, whether or not we may read it
+                values = await self.secret_contents.read_if_allowed(resource.key, *spec.needed_secret)
+                desired.again_in = NO_GRANT_RETRY_SECONDS if values is None else None
         except NotReady as problem:
             secrets.source_problem = problem  # the Secrets that exist stay as they are
+        secrets.contents = await self.secret_contents.of_identity(spec, values, last)
+        desired.changing = resource if secrets.contents.secret_digest != last.secret_digest else None
         secrets.out_of_reach = await self._revisit_holders(resource, secrets.names)
+        if resource.key.namespace:
+            return desired
+        namespaces = await self._namespaces(resource) if spec.issued else []
+        await self._keep_roots(resource, spec, namespaces, desired)
         if spec.issued:
-            namespaces = await self._namespaces(resource)
-            await self.observer.follow(resource.key)  # to know its copies of the roots
-            identity = IssuedIdentity(self.state, resource, spec.issued, namespaces, self._last(resource))
-            return identity.added_to(desired, partial(self.observer.has_copy, resource.key))
+            return IssuedIdentity(self.state, resource, spec.issued, namespaces, last).added_to(desired)
         return desired
+
+    async def _keep_roots(self, resource: Resource, spec: IdentitySpec, served: list[str], desired: Desired) -> None:
+        """Beside each PodCertificate. They are no credential, and kubelet stops renewing a volume that loses them."""
+        issuer, name = self.state.issuer, resource.generated_name
+        await self.observer.follow(resource.key)  # to know its copies
+        copies = [ref.namespace for ref, _ in self.observer.made_for(resource.key) if ref.kind == "ConfigMap"]
+        is_mounted = spec.issued is not None and spec.issued.delivery == "PodCertificate"
+        if not is_mounted and not copies:
+            return
+        served = [each for each in served if each not in issuer.excluded_namespaces]
+        held, former = await self.held_by_pods(resource, served)
+        wanted = {*(served + former if is_mounted else ()), *filter(self.is_active, held.earlier_revisions(copies))}
+        desired.kept = {*(desired.kept or ()), *(ObjectRef("ConfigMap", each, name) for each in wanted)}
+        if issuer.roots and self.state.has_pod_certificates:
+            desired.objects.append((DesiredObject.exactly("ConfigMap", name, {"ca.crt": issuer.roots}), sorted(wanted)))
 
     async def _wanted(self, resource: Resource, spec: IdentitySpec) -> _Secrets:
         copy = resource.generated_name if spec.needed_secret and not resource.key.namespace else None
@@ -105,7 +130,7 @@ class CredentialsController(ResourceController):
     async def _revisit_holders(self, resource: Resource, secret_names: list[str]) -> dict[str, NotReady]:
         """We may not list Secrets across the cluster, so the status says where to look. Returns where we cannot."""
         denied = {}
-        for namespace in filter(self._is_active, self._last(resource).secret_namespaces or ()):
+        for namespace in filter(self.is_active, self._last(resource).secret_namespaces or ()):
             try:
                 # By name, to hear of a deletion even while the source is broken. Any name starts the watch.
                 for name in secret_names or [""]:
@@ -113,10 +138,6 @@ class CredentialsController(ResourceController):
             except NotReady as problem:
                 denied[namespace] = problem
         return denied
-
-    def _is_active(self, name: str) -> bool:
-        namespace = self.state.namespaces.get(name)
-        return namespace is not None and not namespace.terminating
 
     def _report(self, resource: Resource, secrets: _Secrets, written: Written) -> StatusUpdate:
         outcomes = written.outcomes
@@ -128,8 +149,10 @@ class CredentialsController(ResourceController):
         copies = outcomes.get(secrets.copy or "")
         copied_keys = _copied_keys(self._last(resource), secrets.needed_keys, copies)
         built, unserved = _use_to_pods(secrets, copies, copied_keys, present)
-        status = IdentityStatus(
+        status = structs.replace(
+            secrets.contents,
             built=built,
+            stale_namespaces=tuple(sorted(copies.behind)) if copies and copies.behind else None,
             namespaces=f"{len(synced)}/{len(secrets.namespaces)}" if secrets.names else None,
             unserved_namespaces=unserved or None,
             secret_namespaces=tuple(sorted({ref.namespace for ref in present} | out_of_reach.keys())) or None,

@@ -7,6 +7,7 @@ from typing import NoReturn
 from webhook import metrics
 from webhook.controllers.bundles import BundleController
 from webhook.controllers.credentials import CredentialsController
+from webhook.controllers.pods.missed import MissedPods
 from webhook.controllers.pods.rollouts import Rollouts
 from webhook.controllers.pods.running import RunningPods
 from webhook.controllers.pods.usage import Usages
@@ -35,7 +36,7 @@ async def lead(
     restarts: PodController | None = None,
 ) -> NoReturn:
     """`refresh_rate` is in pods a second, or None without fast rotation."""
-    for name in (*(each.name for each in CONTROLLERS), "pods", "refresh"):
+    for name in (*(each.name for each in CONTROLLERS), "pods", "missed", "refresh"):
         metrics.CONTROLLER_LAG.labels(name)
         metrics.CONTROLLER_FAILING.labels(name)
     metrics.CONTROLLER_ERRORS.labels("leader")
@@ -88,6 +89,7 @@ def _follow_pods(
     rollouts.reconcile = lambda key: syncs[key.kind].queue.add(key)
     rollouts.is_reconciling = lambda key: syncs[key.kind].queue.is_pending(key)
     tasks.create_task(pods.run())
+    tasks.create_task(MissedPods(state, pods).run())
     tasks.create_task(rollouts.queue.run())
     return rollouts
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from webhook.controllers.pods.rollouts import Rollouts
+from webhook.controllers.pods.usage import Held
+from webhook.controllers.secret_contents import SecretContents
 from webhook.controllers.sync import Desired
 from webhook.controllers.sync.observer import Observer
 from webhook.controllers.sync.status import Statuses, StatusUpdate
@@ -23,7 +25,9 @@ class ResourceController(ABC):
 
     def __init__(self, state: State, observer: Observer, statuses: Statuses) -> None:
         self.state, self.observer, self.statuses = state, observer, statuses
+        self.secret_contents = SecretContents(observer)
         self._deleted: set[Key] = set()
+        self._seen_before: set[Key] = set()  # in this term
 
     @staticmethod
     @abstractmethod
@@ -37,6 +41,7 @@ class ResourceController(ABC):
     def forget(self, key: Key) -> None:
         self.statuses.forget(key)
         self.rollouts.forget(key)
+        self._seen_before.discard(key)
 
     def resource_changed(self, key: Key) -> list[Key]:
         """The keys to reconcile."""
@@ -68,12 +73,36 @@ class ResourceController(ABC):
             )
             return Desired(kept=None, report=lambda _: report)
         desired = await self.desire(resource)
+        if self.statuses.last(resource).revision != self.statuses.latest(resource).revision:
+            desired.changing = resource
         # One that a finalizer holds gets no more writes, but those that inherit from it still follow its sources.
-        return replace(desired, objects=[], kept=None, report=None) if resource.deleting else desired
+        return replace(desired, objects=[], kept=None, report=None, changing=None) if resource.deleting else desired
 
     def failing(self, key: Key, problem: NotReady) -> StatusUpdate | None:
         resource = self.state.catalog.get(key)
         return StatusUpdate(resource, self.statuses.last(resource), problem) if resource else None
+
+    async def held_by_pods(self, resource: Resource, served: list[str]) -> tuple[Held, list[str]]:
+        """And the namespaces, beside those that it serves, whose ConfigMap of it must stay."""
+        key, name = resource.key, resource.generated_name
+        await self.observer.follow(key)  # to know its copies
+        self.rollouts.usages.note(resource, served)
+        # Only a copy tells of a namespace that left while nobody led. One that turns up later is a forgery.
+        if key not in self._seen_before and resource.status.ready:
+            copies = [ref.namespace async for ref, _ in paced(self.observer.made_for(key)) if ref.name == name]
+            self.rollouts.usages.note(resource, copies)
+        self._seen_before.add(key)
+        held = await self.rollouts.held(resource)
+        return held, [
+            each
+            for each in sorted(held.former_namespaces.difference(served))
+            if self.is_active(each)
+            and (each in held.namespaces or self.observer.has_copy(key, ObjectRef("ConfigMap", each, name)))
+        ]
+
+    def is_active(self, name: str) -> bool:
+        namespace = self.state.namespaces.get(name)
+        return namespace is not None and not namespace.terminating
 
     async def served_namespaces(self, resource: Resource) -> list[str]:
         own = self.state.namespaces.get(resource.key.namespace)

@@ -133,3 +133,5 @@ class IdentityStatus(Status, frozen=True, kw_only=True):
 
     secret_namespaces: Annotated[tuple[str, ...] | None, about("Namespaces that hold a Secret made for it.")] = None
     copied_keys: Annotated[tuple[str, ...] | None, about("The keys that its Secret's copies hold.")] = None
+    not_before: Annotated[Timestamp | None, about("Of the certificate in its Secret.")] = None
+    not_after: Annotated[Timestamp | None, about("Of the certificate in its Secret.")] = None

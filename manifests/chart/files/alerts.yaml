@@ -99,6 +99,44 @@ groups:
         annotations:
           summary: A certificate in {{ $labels.kind }} {{ $labels.name }} has less than 30 days left.
 
+      - alert: IdentityWebhookIdentityExpiring
+        # One that something renews may be short-lived, and is late only in the last quarter of its life.
+        expr: >-
+          min by (kind, resource_namespace, name) (
+            identity_webhook_identity_expiry_timestamp_seconds - time()
+            < clamp_max(identity_webhook_identity_lifetime_seconds / 4, 14 * 86400)
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificate of {{ $labels.kind }} {{ $labels.name }} is near its expiry, and has not been renewed.
+
+      - alert: IdentityWebhookPodsMissed
+        # An hour leaves time to restart a namespace's workloads after labelling it.
+        expr: max by (resource_namespace) (identity_webhook_pods_missed) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods in {{ $labels.resource_namespace }} run without what applies to them. `identity-webhook audit` lists them.
+
+      - alert: IdentityWebhookPodsOutdated
+        expr: max by (kind, resource_namespace, name) (identity_webhook_pods_outdated) > 0
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods have had older contents of {{ $labels.kind }} {{ $labels.name }} for a day. `identity-webhook audit` lists them.
+
+      - alert: IdentityWebhookPodsNotFollowed
+        expr: max(identity_webhook_pods_followed) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The leader cannot follow pods, so it counts none and deletes no copy. Read its log.
+
       - alert: IdentityWebhookServingCertificateExpiring
         # Under the 30 days that are left when cert-manager renews by default. 0 is a replica with no certificate yet.
         expr: min(identity_webhook_serving_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400

@@ -39,6 +39,12 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [identity-webhook]
     verbs: [get, list, watch, patch]
+  {{- else }}
+  # To know which namespaces are excluded, whose pods have not been missed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [identity-webhook]
+    verbs: [get]
   {{- end }}
   {{- if .Values.fastRotation.enabled }}
   # A changed annotation makes kubelet refresh a pod's volumes at once.

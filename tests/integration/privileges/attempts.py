@@ -25,6 +25,7 @@ EVERYWHERE = {
     "events": "create",
     "replicasets": "get",
     "jobs": "get",
+    f"mutatingwebhookconfigurations:{NAME}": "get",
 }
 CA_BUNDLE = {f"mutatingwebhookconfigurations:{NAME}": f"{READ} patch"}
 

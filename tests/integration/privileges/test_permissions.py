@@ -78,4 +78,4 @@ def test_a_mounted_certificate_needs_fewer_permissions(cluster: ControlPlane, we
         assert eventually(lambda: permissions(webhook, HOME) == verbs(EVERYWHERE | AT_HOME))
     finally:
         install(cluster)
-        eventually(lambda: CA_BUNDLE.keys() <= permissions(webhook, HOME).keys())
+        eventually(lambda: verbs(CA_BUNDLE).items() <= permissions(webhook, HOME).items())

@@ -1,6 +1,6 @@
-"""What an identity with `certificate.issued` adds to its reconcile: its status, and for PodCertificates the roots."""
+"""The status of an identity with `certificate.issued`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,12 +9,11 @@ from msgspec import structs
 from webhook.controllers.sync import Desired, Written, summary
 from webhook.controllers.sync.publisher import Outcome
 from webhook.controllers.sync.status import StatusUpdate
-from webhook.controllers.sync.write import DesiredObject
 from webhook.resources.identity import Issued
 from webhook.resources.kinds import Resource
 from webhook.resources.status import NotReady, Reason, Status
 from webhook.resources.text import count
-from webhook.state.state import ObjectRef, State
+from webhook.state.state import State
 
 _OFF = "The issuer is off. Set the chart value issuer.enabled."
 
@@ -30,19 +29,12 @@ class IssuedIdentity:
     def __post_init__(self) -> None:
         self.namespaces = [name for name in self.namespaces if name not in self.state.issuer.excluded_namespaces]
 
-    def added_to(self, plain: Desired, has_copy: Callable[[ObjectRef], bool]) -> Desired:
+    def added_to(self, plain: Desired) -> Desired:
         """`plain` is for an identity with no Secret to copy, and so removes any copy that it once had."""
         issuer, by_secret = self.state.issuer, self.issued.delivery == "Secret"
         # Until the Secrets have been compared with this spec and this CA, there is nothing to say.
         is_known = not by_secret or not issuer.is_on or issuer.has_swept(self.resource)
-        roots = DesiredObject.exactly("ConfigMap", self.resource.generated_name, {"ca.crt": issuer.roots})
-        # A copy of the roots outlives a change of delivery: kubelet renews no file of a volume that has lost one.
-        refs = [ObjectRef("ConfigMap", name, roots.name) for name in self.namespaces]
-        kept = [ref for ref in refs if not by_secret or has_copy(ref)]
-        desired = replace(plain, kept=kept, report=partial(self._report, plain) if is_known else None)
-        if kept and issuer.roots and self.state.has_pod_certificates:
-            desired.objects = [(roots, [ref.namespace for ref in kept])]
-        return desired
+        return replace(plain, report=partial(self._report, plain) if is_known else None)
 
     def _report(self, plain: Desired, written: Written) -> StatusUpdate:
         assert plain.report
@@ -58,7 +50,7 @@ class IssuedIdentity:
             status,
             # Without a CA, a Secret that exists still serves, and admission refuses only the pods that have none.
             built=by_secret or bool(self.state.issuer.roots),
-            namespaces=f"{len(outcome.synced)}/{len(self.namespaces)}",
+            namespaces=f"{len(outcome.synced.intersection(self.namespaces))}/{len(self.namespaces)}",
             unserved_namespaces=outcome.unserved or None,
         )
         return StatusUpdate(resource, status, problem or self._verdict(outcome))

@@ -67,6 +67,7 @@ class RunningPods(Watch[Object]):
         self.is_denied = False
         self.groups: dict[Likeness, PodGroup] = {}
         self.on_change: list[Callable[[Key], None]] = []  # a pod that got this resource has come, gone or changed
+        self.on_unrecorded: list[Callable[[str], None]] = []  # or one that may have been missed, in this namespace
         self.on_any_change: list[Callable[[], None]] = []  # anything may have
         self._pods: dict[str, dict[str, PodGroup]] = {}  # by namespace and name
         self._by_key: dict[Key, set[PodGroup]] = {}
@@ -79,6 +80,13 @@ class RunningPods(Watch[Object]):
     def having(self, key: Key) -> list[PodGroup]:
         """By their own word: a record may be forged, in any namespace."""
         return list(self._by_key.get(key, ()))
+
+    @property
+    def namespaces(self) -> Iterable[str]:
+        return self._pods
+
+    def within(self, namespace: str) -> set[PodGroup]:
+        return set(self._pods.get(namespace, {}).values())
 
     @property
     def unread(self) -> list[PodGroup]:
@@ -149,6 +157,8 @@ class RunningPods(Watch[Object]):
             for key, _ in group.like.got:
                 for listener in self.on_change:
                     listener(key)
+            for other in self.on_unrecorded if group.like.selected_by else ():
+                other(group.like.namespace)
 
     def _tell_all(self) -> None:
         for listener in self.on_any_change:

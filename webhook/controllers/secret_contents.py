@@ -1,0 +1,101 @@
+"""What a resource's status says of the Secret that its pods get: whether it has changed, and when it expires."""
+
+import asyncio
+import base64
+import hashlib
+import sys
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+from typing import TypeVar
+
+import msgspec
+from msgspec import structs
+
+from webhook.controllers.sync.observer import Observer
+from webhook.kube.apis import SECRETS
+from webhook.kube.errors import ApiError
+from webhook.pki import validity
+from webhook.pki.certificate import Certificate
+from webhook.resources.core import Object
+from webhook.resources.identity import IdentitySpec
+from webhook.resources.kinds import Key
+from webhook.resources.status import IdentityStatus, NotReady, Status, timestamp
+from webhook.state.state import ObjectRef
+
+S = TypeVar("S", bound=Status)
+
+NO_GRANT_RETRY_SECONDS = 300  # most namespaces will never have one
+_OPENING_SECONDS = 5
+
+
+class SecretContents:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._denied_until: dict[str, float] = {}  # by namespace
+        self._opening = asyncio.Lock()
+
+    async def read_if_allowed(self, reader: Key, name: str, keys: Collection[str]) -> dict[str, bytes] | None:
+        """For a Secret that pods mount as it is. They need nothing of us, so nothing here makes it unready."""
+        namespace, now = reader.namespace, time.monotonic()
+        if now < self._denied_until.get(namespace, 0):
+            return None
+        try:
+            # Following it without a grant would ask for one every few seconds.
+            await self._observer.client.find(SECRETS.path(namespace, name), Object)
+            return await self._observer.read_keys(reader, ObjectRef("Secret", namespace, name), keys)
+        except NotReady:
+            return None
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        self._denied_until = {name: until for name, until in self._denied_until.items() if until > now}
+        self._denied_until[namespace] = now + NO_GRANT_RETRY_SECONDS
+        return None
+
+    async def of_identity(
+        self, spec: IdentitySpec, values: Mapping[str, bytes] | None, last: IdentityStatus
+    ) -> IdentityStatus:
+        """A status with only these facts. `values` is None if they could not be read."""
+        if not spec.needed_secret:
+            return IdentityStatus(contents_unknown=bool(spec.certificate and spec.certificate.host_path) or None)
+        status = with_contents(IdentityStatus(), values, last)
+        if values is None:
+            return status
+        if status.secret_digest == last.secret_digest and last.not_after:
+            return structs.replace(status, not_before=last.not_before, not_after=last.not_after)
+        if (leaf := await self._certificate(spec, values)) is None:
+            return status
+        return structs.replace(status, not_before=timestamp(leaf.not_before), not_after=timestamp(leaf.not_after))
+
+    async def _certificate(self, spec: IdentitySpec, values: Mapping[str, bytes]) -> Certificate | None:
+        if spec.certificate and spec.certificate.secret:
+            return validity.leaf_in(values[spec.certificate.secret.cert_key])
+        if spec.azure and spec.azure.type == "ClientCertificate":
+            data, *password = (values[key] for key in spec.azure.keys_by_role.values())
+            return validity.leaf_in(data) or validity.leaf_in(await self._open_pkcs12(data, b"".join(password)))
+        return None
+
+    async def _open_pkcs12(self, data: bytes, password: bytes) -> bytes:
+        """In a process, since a thread could not be stopped."""
+        async with self._opening:
+            command = sys.executable, "-m", validity.__name__
+            child = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            try:
+                async with asyncio.timeout(_OPENING_SECONDS):
+                    return (await child.communicate(base64.b64encode(password) + b"\n" + data))[0]
+            except TimeoutError:
+                return b""
+            finally:
+                with suppress(ProcessLookupError):
+                    child.kill()
+
+
+def with_contents(status: S, values: Mapping[str, bytes] | None, last: Status) -> S:
+    """While they cannot be read, the last digest stands, or every pod would be out of date."""
+    if values is None:
+        return structs.replace(status, secret_digest=last.secret_digest, contents_unknown=True)
+    # Of all values together, so that nobody can try out a password without the key that it opens.
+    digest = hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:16]
+    return structs.replace(status, secret_digest=digest)
