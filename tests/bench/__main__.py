@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import cpu, delivery, issuer, latency, machine, overload, report, scale, startup, tenants
+from tests.bench import cpu, delivery, issuer, latency, machine, overload, report, running_pods, scale, startup, tenants
 from tests.bench.settings import Settings
 from tests.harness.programs import program
 
@@ -21,6 +21,7 @@ SCENARIOS = {
     "startup": startup,
     "tenants": tenants,
     "issuer": issuer,
+    "pods": running_pods,
 }
 
 

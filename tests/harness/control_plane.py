@@ -68,7 +68,7 @@ class ControlPlane:
         self.feature_gates = {gate: (feature_gates or {}).get(gate, True) for gate in available}
         self._audit, self._real_services = audit, real_services
         self._audit_events: list[Object] = []
-        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -129,10 +129,13 @@ class ControlPlane:
         """As in a crash. Its data and its address are still there for `start_api_server`."""
         self._api_server.kill()
 
+    def stop_controller_manager(self) -> None:
+        self._controller_manager.kill()
+
     def start_api_server(self) -> None:
         self._api_server = self.start(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--bind-address={self.address}",
             f"--advertise-address={self.address}",
             f"--secure-port={self.port}",
@@ -197,8 +200,8 @@ class ControlPlane:
         etcd = self.start(
             "etcd",
             f"--data-dir={data}",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
@@ -207,7 +210,7 @@ class ControlPlane:
         etcd.wait_until(lambda: "ready to serve client requests" in etcd.log())
 
     def _start_controller_manager(self) -> None:
-        self.start(
+        self._controller_manager = self.start(
             "kube-controller-manager",
             f"--kubeconfig={self.user_kubeconfig('system:kube-controller-manager')}",
             "--use-service-account-credentials",
@@ -218,7 +221,8 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=200",
             "--kube-api-burst=400",
-        ).wait_until(
+        )
+        self._controller_manager.wait_until(
             lambda: self.api.find("ServiceAccount", "default") and self.api.find("ConfigMap", "kube-root-ca.crt")
         )
 

@@ -33,7 +33,7 @@ class _Kept(NamedTuple):
     @property
     def for_children(self) -> object:
         history, problem = self.merged.history, self.merged.problem
-        return self.ancestry, history and history.certificates, problem and problem.reason
+        return self.ancestry, history and history.certificates, problem and problem.reason, self.merged.source_digests
 
 
 class Builder:

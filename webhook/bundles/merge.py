@@ -1,5 +1,6 @@
 """The rules of a merged bundle, on plain values: inheritance, overlap, `exclude` and `required`."""
 
+import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from webhook.bundles.files import LARGEST_BUNDLE, Contents, stored_size
 from webhook.bundles.history import History
-from webhook.pki.certificate import Certificate
+from webhook.pki.certificate import Certificate, to_pem
 from webhook.pki.read import public_roots
 from webhook.resources.bundle import BundleSpec
 from webhook.resources.status import NotReady, Reason
@@ -49,6 +50,7 @@ class Merged:
     problem: NotReady | None = None  # with one, `history` and `contents` are the last good ones
     warnings: tuple[str, ...] = ()
     changes_at: datetime | None = None  # when time alone will change it
+    source_digests: tuple[str, ...] = ()  # of each source's certificates, and of those that it inherits
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Gathered:
     certificates: set[Certificate] = field(default_factory=set)
     problems: list[NotReady] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    source_digests: list[str] = field(default_factory=list)
     _size: int = 0
 
     @property
@@ -67,6 +70,10 @@ class Gathered:
         return self._size > _MOST_GATHERED
 
     def add(self, certificates: frozenset[Certificate]) -> None:
+        self._take(certificates)
+        self.source_digests.append(hashlib.sha256(to_pem(certificates)).hexdigest())
+
+    def _take(self, certificates: frozenset[Certificate]) -> None:
         self._size += sum(len(each.der) for each in certificates - self.certificates)
         self.certificates |= certificates
         if self.is_full:
@@ -79,7 +86,8 @@ class Gathered:
             raise NotReady(reason or Reason.SOURCE_INVALID, f"{name} has never been built.")
         if reason:
             self.warnings.append(f"{name} is not ready ({reason}), so its last good certificates are used.")
-        self.add(parent.history.certificates)
+        self._take(parent.history.certificates)
+        self.source_digests += parent.source_digests
 
     def note_unmatched(self, messages: list[str]) -> None:
         """A selector may match nothing, as when its last CA is retired, unless that leaves no certificate at all."""
@@ -111,7 +119,7 @@ def merge(spec: BundleSpec, gathered: Gathered, previous: History | None, now: d
         assert merged.contents
         assert merged.history
         if not (problem := _size_problem(merged.contents.files) or _size_problem(merged.history.encode())):
-            return merged
+            return replace(merged, source_digests=tuple(dict.fromkeys(gathered.source_digests)))
     return replace(trimmed(previous, gathered.excluded), problem=problem) if previous else Merged(problem=problem)
 
 
@@ -128,7 +136,9 @@ def with_required(own: Merged, required: Mapping[str, Merged]) -> Merged:
     unbuilt = [
         f"{name} is required here, but has never been built." for name, each in required.items() if not each.history
     ]
-    return replace(own, contents=contents, problem=own.problem or empty, warnings=(*own.warnings, *unbuilt))
+    digests = own.source_digests + tuple(digest for each in required.values() for digest in each.source_digests)
+    warnings = *own.warnings, *unbuilt
+    return replace(own, contents=contents, problem=own.problem or empty, warnings=warnings, source_digests=digests)
 
 
 def _contents(history: History, spec: BundleSpec) -> Contents:

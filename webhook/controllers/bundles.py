@@ -1,6 +1,7 @@
 """Keeps each merged bundle's ConfigMap in every namespace that may use it, or else its ClusterTrustBundles."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -8,29 +9,34 @@ from msgspec import structs
 
 from webhook.bundles.builder import Builder, history_name
 from webhook.bundles.merge import Merged
+from webhook.controllers.copies import Keys, Layouts, files_for
+from webhook.controllers.pods.rollouts import Rollouts
 from webhook.controllers.resources import ResourceController
+from webhook.controllers.secret_contents import NO_GRANT_RETRY_SECONDS, with_contents
 from webhook.controllers.sync import Desired, Written, summary
 from webhook.controllers.sync.observer import ALL_TRUST_BUNDLES, Observer
 from webhook.controllers.sync.publisher import Outcome
-from webhook.controllers.sync.status import Statuses, StatusUpdate
+from webhook.controllers.sync.status import StatusUpdate
 from webhook.controllers.sync.write import DesiredObject
 from webhook.controllers.trust_bundles import TrustBundleDelivery
 from webhook.kube.errors import ApiError
 from webhook.resources import names
+from webhook.resources.bundle import BundleSpec
 from webhook.resources.kinds import CA_BUNDLE, CLUSTER_CA_BUNDLE, Key, Resource, merged_spec
 from webhook.resources.status import BundleStatus, NotReady, Reason, timestamp
-from webhook.resources.text import count
+from webhook.resources.text import count, quote
 from webhook.state.state import ObjectRef, State
 
 _MOST_WARNINGS = 20
+_MOST_SOURCES = 128  # with those that it inherits
 _NO_ROOM_RETRY_SECONDS = 60  # nothing tells us when the namespace's other bundles shrink
 
 
 class BundleController(ResourceController):
     name, kinds = "bundles", (CA_BUNDLE, CLUSTER_CA_BUNDLE)
 
-    def __init__(self, state: State, observer: Observer, statuses: Statuses) -> None:
-        super().__init__(state, observer, statuses)
+    def __init__(self, state: State, observer: Observer, rollouts: Rollouts) -> None:
+        super().__init__(state, observer, rollouts)
         self._builder = Builder(state, observer)
         self._depends_on: dict[Key, set[Key]] = {}
         self._dependents: dict[Key, set[Key]] = {}
@@ -53,44 +59,62 @@ class BundleController(ResourceController):
         self._link(key, set())
 
     async def desire(self, resource: Resource) -> Desired:
-        await self.observer.follow(resource.key)  # to know its copies before pruning
-        if not resource.key.namespace:
+        key, spec, last = resource.key, resource.spec, self._last(resource)
+        assert isinstance(spec, BundleSpec)
+        if not key.namespace:
             with suppress(NotReady, ApiError):  # which matter only to a bundle that uses them
-                await self.observer.follow(resource.key, ALL_TRUST_BUNDLES)
-        if not (spec := merged_spec(resource)):
-            self._builder.forget(resource.key)
-            self._link(resource.key, set())
-            valid = Reason.VALID, "It is mounted as it is."
-            return Desired(report=lambda done: StatusUpdate(resource, BundleStatus(), summary({}, done.error) or valid))
+                await self.observer.follow(key, ALL_TRUST_BUNDLES)
+        served = await self.served_namespaces(resource)
+        held, former = await self.held_by_pods(resource, served)
+        layouts = Layouts.of(spec, self.statuses.latest(resource).revision, last.files or {}, held)
+        copies = layouts.namespaces_by_keys(served + former, lambda each: self.observer.has_copy(key, _copy(key, each)))
+        # They stay even when there is nothing new to write to them.
+        kept = [_copy(key, namespace) for namespaces in copies.values() for namespace in namespaces]
+        trust_bundles = [ref for ref, _ in self.observer.made_for(key) if ref.kind == "ClusterTrustBundle"]
+        holds_trust_bundles = layouts.holds_trust_bundles(bool(trust_bundles))
+        if not spec.sources:
+            desired = await self._mounted_as_it_is(resource, spec, layouts)
+            return replace(desired, kept=kept + trust_bundles * holds_trust_bundles)
 
-        self._link(resource.key, self._builder.depends_on(resource))
-        merged, namespaces = await self._builder.build(resource), await self.served_namespaces(resource)
+        self._link(key, self._builder.depends_on(resource))
+        merged, history = await self._builder.build(resource), history_name(key)
         # A namespace that has not opted in gets nothing from us, not even a history.
-        homes = [self.state.home_of(resource)] if namespaces or not resource.key.namespace else []
-        history, copy = history_name(resource.key), resource.generated_name
-        copied_to, delivery = namespaces, None
-        if spec.delivery == "ClusterTrustBundle":
-            copied_to, delivery = [], await TrustBundleDelivery.of(resource.key, merged, self.observer)
-        # Both stay even when there is nothing new to write to them.
-        kept = [
-            ObjectRef("ConfigMap", each, name)
-            for name, where in ((history, homes), (copy, copied_to))
-            for each in where
-        ]
+        homes = [self.state.home_of(resource)] if served or former or not key.namespace else []
         desired = Desired(
             resource,
-            kept=kept,
-            report=partial(self._report, resource, merged, namespaces, delivery),
+            kept=kept + [ObjectRef("ConfigMap", each, history) for each in homes],
             again_in=_seconds_until_change(merged),
             outdated=self._take_outdated(),
+            changing=resource if merged.contents and merged.contents.digest != last.digest else None,
         )
         if merged.history:
             desired.objects.append((DesiredObject.exactly("ConfigMap", history, merged.history.encode()), homes))
-        if merged.contents:
-            desired.objects.append((DesiredObject.exactly("ConfigMap", copy, merged.contents.files), copied_to))
-        if delivery:
+        for keys, namespaces in copies.items() if merged.contents else ():
+            merged = _add_copy(desired, key.generated_name, merged, keys, namespaces)
+        delivery = None
+        if spec.delivery == "ClusterTrustBundle" or holds_trust_bundles:
+            delivery = await TrustBundleDelivery.of(key, merged, self.observer)
             delivery.add_to(desired)
+        delivery = delivery if spec.delivery == "ClusterTrustBundle" else None
+        return replace(desired, report=partial(self._report, resource, merged, served, delivery, layouts))
+
+    async def _mounted_as_it_is(self, resource: Resource, spec: BundleSpec, layouts: Layouts) -> Desired:
+        self._builder.forget(resource.key)
+        self._link(resource.key, set())
+        desired, last, values = Desired(), self._last(resource), None
+        if spec.secret:
+            values = await self.secret_contents.read_if_allowed(resource.key, spec.secret.name, [spec.secret.key])
+            desired.again_in = NO_GRANT_RETRY_SECONDS if values is None else None
+        status = with_contents(BundleStatus(files=dict(layouts.by_revision) or None), values, last)
+        valid = Reason.VALID, "It is mounted as it is."
+        desired.changing = resource if status.secret_digest != last.secret_digest else None
+        desired.report = lambda done: StatusUpdate(resource, status, summary({}, done.error) or valid)
         return desired
+
+    def _last(self, resource: Resource) -> BundleStatus:
+        last = self.statuses.last(resource)
+        assert isinstance(last, BundleStatus)
+        return last
 
     def _link(self, key: Key, depends_on: set[Key]) -> None:
         for other in self._depends_on.pop(key, set()) - depends_on:
@@ -111,19 +135,35 @@ class BundleController(ResourceController):
         merged: Merged,
         namespaces: list[str],
         delivery: TrustBundleDelivery | None,
+        layouts: Layouts,
         written: Written,
     ) -> StatusUpdate:
         copies, problem = written.outcomes.get(resource.generated_name, Outcome()), merged.problem
         if delivery:
             copies = delivery.outcome(written, namespaces)
             problem = problem or delivery.refusal(written) or delivery.problem
+        copies = replace(copies, synced=copies.synced.intersection(namespaces))  # not those that only keep one
         synced = Reason.SYNCED, f"In sync in {count(len(copies.synced), 'namespace')}."
-        last = self.statuses.last(resource)
-        assert isinstance(last, BundleStatus)
-        status = _status(merged, copies, len(namespaces), last)
+        status = _status(merged, copies, len(namespaces), self._last(resource))
+        status = structs.replace(status, files=dict(layouts.by_revision))
         if delivery and not delivery.is_mountable(written):
             status = structs.replace(status, built=False)
         return StatusUpdate(resource, status, problem or summary(written.refused, written.error) or synced)
+
+
+def _copy(key: Key, namespace: str) -> ObjectRef:
+    return ObjectRef("ConfigMap", namespace, key.generated_name)
+
+
+def _add_copy(desired: Desired, name: str, merged: Merged, keys: Keys, namespaces: list[str]) -> Merged:
+    """Returns it with a warning if they do not all fit."""
+    assert merged.contents
+    files = files_for(merged.contents, keys)
+    desired.objects.append((DesiredObject.exactly("ConfigMap", name, files), namespaces))
+    if len(files) == len(keys):
+        return merged
+    warning = f"Its copies have no room for {quote(keys[len(files)])}, which older pods use. Restart those."
+    return replace(merged, warnings=(warning, *merged.warnings))
 
 
 def _seconds_until_change(merged: Merged) -> float | None:
@@ -147,6 +187,7 @@ def _status(merged: Merged, copies: Outcome, wanted: int, last: BundleStatus) ->
         stale_namespaces=tuple(sorted(copies.behind)) or None,
         certificates=len(merged.contents.certificates),
         digest=digest,
+        sources=dict.fromkeys(merged.source_digests[:_MOST_SOURCES], "") or None,
         changed_at=last.changed_at if last.digest in (None, digest) else timestamp(datetime.now(UTC)),
         earliest_expiry=timestamp(expiry) if expiry else None,
         warnings=_shortened(list(dict.fromkeys(merged.warnings))) or None,

@@ -60,8 +60,7 @@ async def _run(
                 publisher, statuses = Publisher(observer), Statuses(state.client)
                 rollouts = _follow_pods(state, statuses, syncs, tasks)
                 for each in CONTROLLERS:
-                    controller = each(state, observer, statuses)
-                    controller.rollouts = rollouts
+                    controller = each(state, observer, rollouts)
                     sync = Sync(controller, observer, publisher, statuses)
                     syncs |= dict.fromkeys(each.kinds, sync)
                     _connect(state, controller, sync)

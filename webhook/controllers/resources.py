@@ -9,7 +9,7 @@ from webhook.controllers.pods.usage import Held
 from webhook.controllers.secret_contents import SecretContents
 from webhook.controllers.sync import Desired
 from webhook.controllers.sync.observer import Observer
-from webhook.controllers.sync.status import Statuses, StatusUpdate
+from webhook.controllers.sync.status import StatusUpdate
 from webhook.kube.pace import paced
 from webhook.resources.kinds import BrokenSpec, Key, Kind, Resource
 from webhook.resources.status import NotReady, Reason
@@ -21,10 +21,9 @@ _PRUNE_AGAIN_SECONDS = 30  # to see that they have gone
 class ResourceController(ABC):
     name: ClassVar[str]
     kinds: ClassVar[tuple[Kind, ...]]
-    rollouts: Rollouts
 
-    def __init__(self, state: State, observer: Observer, statuses: Statuses) -> None:
-        self.state, self.observer, self.statuses = state, observer, statuses
+    def __init__(self, state: State, observer: Observer, rollouts: Rollouts) -> None:
+        self.state, self.observer, self.rollouts, self.statuses = state, observer, rollouts, rollouts.statuses
         self.secret_contents = SecretContents(observer)
         self._deleted: set[Key] = set()
         self._seen_before: set[Key] = set()  # in this term

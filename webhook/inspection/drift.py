@@ -15,7 +15,7 @@ from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import BUNDLES, Resource, merged_spec
 from webhook.resources.text import quote
 
-DriftKind = Literal["missed", "outdated", "old-bundle", "incomplete", "would-fail"]
+DriftKind = Literal["missed", "outdated", "old-bundle", "incomplete", "would-fail", "left", "copy-gone"]
 
 
 class Drift(NamedTuple):

@@ -120,12 +120,19 @@ class BundleStatus(Status, frozen=True, kw_only=True):
 
     certificates: Annotated[int | None, about("How many the bundle holds, public roots included.")] = None
     digest: Annotated[str | None, about("SHA-256 of the bundle's file.")] = None
+    sources: Annotated[
+        dict[str, str] | None, about("RolledOut or Pending, by the SHA-256 of each source's certificates.")
+    ] = None
     files: Annotated[
         dict[str, tuple[str, ...]] | None, about("The keys of its copy, for each revision that pods may have.")
     ] = None
     changed_at: Annotated[Timestamp | None, about("When the digest last changed, after the first build.")] = None
     earliest_expiry: Annotated[Timestamp | None, about("Of the certificates now in its sources.")] = None
     warnings: Annotated[tuple[str, ...] | None, about("Expired, non-CA and leaving certificates.")] = None
+
+    @property
+    def for_admission(self) -> Self:
+        return structs.replace(super().for_admission, sources=None)
 
 
 class IdentityStatus(Status, frozen=True, kw_only=True):

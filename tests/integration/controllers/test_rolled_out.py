@@ -1,6 +1,8 @@
 """`status.pods` and RolledOut, on a real API server. No kubelet runs, so a pod stays pending until it is deleted."""
 
+import hashlib
 import json
+from urllib.parse import urlencode
 
 import pytest
 
@@ -9,7 +11,7 @@ from tests.harness.auditing import audit
 from tests.harness.bundles import bundle, inline
 from tests.harness.certificates import Authority
 from tests.harness.identities import only
-from tests.harness.installation import RECORD
+from tests.harness.installation import HOME, RECORD
 from tests.harness.rollouts import rolled_out, start_pod, wait_for_pods
 
 OLD, NEW = Authority("Old"), Authority("New")
@@ -69,3 +71,27 @@ def test_a_terminating_pod_counts_and_a_finished_or_forged_one_does_not(cluster,
     wait_for_pods(api, corp, "0/1", "PodsOutdated")
     api.delete("Pod", "terminating", namespace, grace_seconds=0)
     wait_for_pods(api, corp, "0/0", "RolledOut")
+
+
+def test_no_status_is_ever_rolled_out_for_certificates_that_a_pod_lacks(cluster, namespace):
+    api, source = cluster.api, {"configMap": {"name": "watched", "key": "ca.crt"}}
+    api.apply(objects.config_map("watched", HOME, {"ca.crt": OLD.pem}))
+    cluster.apply(bundle("parent", source, namespaceSelector=only(namespace)))
+    child = cluster.apply(bundle("child", {"bundle": "cluster/parent"}, namespace=namespace, podSelector={}))
+    digest = hashlib.sha256(cluster.cli("bundle", "-", input=NEW.pem, check=True).stdout.encode()).hexdigest()
+    wait = ["wait", "-n", namespace, "cabundle/child", f"--for=jsonpath={{.status.sources.{digest}}}=RolledOut"]
+
+    start_pod(api, "just-before", namespace, child)
+    api.apply(objects.config_map("watched", HOME, {"ca.crt": NEW.pem}))
+    assert "timed out" in cluster.kubectl(*wait, "--timeout=3s", check=False).stderr
+    wait_for_pods(api, child, "0/1", "PodsOutdated")
+
+    since = {"watch": "true", "timeoutSeconds": 1, "resourceVersion": child["metadata"]["resourceVersion"]}
+    path = api.path("CABundle", "child", namespace).removesuffix("/child")
+    versions = [json.loads(line)["object"] for line in api.send_text("GET", f"{path}?{urlencode(since)}").splitlines()]
+    seen = [(each["status"]["digest"] == digest, rolled_out(each)["reason"]) for each in versions]
+    assert (False, "Updating") in seen  # before any copy was written
+    assert (True, "RolledOut") not in seen
+
+    api.delete("Pod", "just-before", namespace)
+    cluster.kubectl(*wait, "--timeout=45s")

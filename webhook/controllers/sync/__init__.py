@@ -93,7 +93,8 @@ class Sync:
         written, keep = Written(), set(desired.kept or ())
         for each, namespaces in desired.objects:
             assert desired.owner
-            written.outcomes[each.name] = await self._publisher.publish(desired.owner, each, namespaces)
+            outcome = written.outcomes.setdefault(each.name, Outcome())
+            await self._publisher.publish(desired.owner, each, namespaces, outcome)
             keep.update(ObjectRef(each.kind, namespace, each.name) for namespace in namespaces)
         if desired.kept is not None:
             written.pruned = await self._publisher.prune(key, keep)

@@ -50,8 +50,11 @@ class Publisher:
         self._ledgers: dict[Key, _Ledger] = defaultdict(_Ledger)
         self.on_rewritten: Callable[[Key, ObjectRef], None] = lambda owner, ref: None
 
-    async def publish(self, owner: Parent, desired: DesiredObject, namespaces: Iterable[str]) -> Outcome:
-        outcome, remaining = Outcome(), iter(namespaces)
+    async def publish(
+        self, owner: Parent, desired: DesiredObject, namespaces: Iterable[str], outcome: Outcome | None = None
+    ) -> Outcome:
+        """Adds to `outcome`, for an object whose files differ between namespaces."""
+        outcome, remaining = outcome or Outcome(), iter(namespaces)
 
         async def work() -> None:
             async for namespace in paced(remaining):

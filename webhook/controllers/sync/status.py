@@ -17,7 +17,16 @@ from webhook.kube.errors import ApiError
 from webhook.resources.kinds import BrokenSpec, Key, Resource
 from webhook.resources.revision import UNKNOWN, revision_of
 from webhook.resources.schema import without_nulls
-from webhook.resources.status import ROLLED_OUT, Condition, NotReady, Reason, RolloutReason, Status, timestamp
+from webhook.resources.status import (
+    ROLLED_OUT,
+    BundleStatus,
+    Condition,
+    NotReady,
+    Reason,
+    RolloutReason,
+    Status,
+    timestamp,
+)
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +119,10 @@ def with_condition(status: Status, condition: Condition, last: Status) -> Status
     """It takes the place of any of its type, and speaks of the same generation as Ready, which stays first."""
     generation = status.ready.observed_generation if status.ready else 0
     new = _since_when(structs.replace(condition, observed_generation=generation), last)
+    if new.type == ROLLED_OUT and isinstance(status, BundleStatus) and status.sources:
+        # So that one `kubectl wait` can ask for both a source's new certificates and the condition.
+        word = ROLLED_OUT if new.status == "True" else "Pending"
+        status = structs.replace(status, sources=dict.fromkeys(status.sources, word))
     return structs.replace(status, conditions=tuple({each.type: each for each in (*status.conditions, new)}.values()))
 
 

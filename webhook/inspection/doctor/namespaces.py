@@ -1,5 +1,6 @@
 """Checks of namespaces: their labels, a dry-run pod, and hostPaths that their Pod Security level forbids."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
@@ -10,8 +11,11 @@ from webhook.inject.types import describe
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.doctor.installation import read_logs
 from webhook.inspection.doctor.report import Finding, Results, Skipped
+from webhook.inspection.drift import Drift
 from webhook.inspection.manifest import Workload
 from webhook.inspection.registration import Typo, attempted_opt_in, intended_opt_in, label_typo
+from webhook.inspection.audit import _StoredPod as _Pod
+from webhook.inspection.stranded import Stranded
 from webhook.kube import apis
 from webhook.kube.errors import ApiError
 from webhook.resources import names
@@ -37,6 +41,21 @@ def _slip(metadata: Metadata) -> Typo | None:
     if names.INJECT not in labels and (attempt := attempted_opt_in(metadata.annotations or {})):
         return Typo(f"annotation {quote(attempt[0])} should be a label", attempt[1])
     return label_typo(labels)
+
+
+async def check_running_pods(view: ClusterView, only: str) -> Results:
+    """One finding for each namespace and problem. `audit` lists every workload."""
+    stranded, found = Stranded(view), defaultdict[tuple[str, Drift], list[str]](list)
+    async for pod in view.client.items(apis.PODS.path(only), _Pod, fieldSelector=apis.UNFINISHED):
+        namespace = pod.metadata.namespace
+        for drift in () if pod.metadata.deletion_timestamp else await stranded.problems(pod, namespace):
+            found[namespace, drift].append(pod.display_name)
+    for (namespace, drift), pods in found.items():
+        problem, command = f"Pod {some(map(quote, pods))}: {drift.detail}.", f"{names.PRODUCT} audit -n {namespace}"
+        fix = "Restart them once they can do without it, or opt the namespace in again."
+        if drift.kind == "copy-gone":
+            fix = "Restart them now, or bring back the resource and the label that it came with."
+        yield Finding("running-pods", f"Namespace {namespace}", problem, fix, command)
 
 
 async def check_dry_run(view: ClusterView, only: str) -> Results:

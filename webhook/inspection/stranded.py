@@ -1,0 +1,63 @@
+"""Injected pods whose copy is gone, or whose namespace has left. `audit` and `doctor` both ask here."""
+
+from collections.abc import Iterator
+
+from webhook.inject.patch.record import read_record
+from webhook.inject.pod import Pod
+from webhook.inspection.cluster import ClusterView
+from webhook.inspection.drift import Drift
+from webhook.inspection.registration import intended_opt_in
+from webhook.kube import apis
+from webhook.kube.errors import ApiError
+from webhook.resources.core import DataKind, Object
+from webhook.resources.names import OUR_PREFIX
+from webhook.resources.text import printable, quote, some
+from webhook.state.state import ObjectRef
+
+
+class Stranded:
+    def __init__(self, view: ClusterView) -> None:
+        self._view = view
+        self._is_gone: dict[ObjectRef, bool] = {}
+
+    async def problems(self, pod: Pod, namespace: str) -> list[Drift]:
+        return [each for each in (await self.copy_gone(pod, namespace), await self.left(pod, namespace)) if each]
+
+    async def left(self, pod: Pod, namespace: str) -> Drift | None:
+        """One from `inject --standalone` has a record too, but has opted out."""
+        record = read_record(pod.annotations)
+        if record is None or pod.has_opted_out or pod.is_mirror:
+            return None
+        opt_in = intended_opt_in(await self._view.state.read_namespace(namespace), None, self._view.webhooks)
+        if opt_in.mode != "off":
+            return None
+        return Drift("left", f"still has {some(map(printable, sorted(record.got)))}, but {opt_in.why}")
+
+    async def copy_gone(self, pod: Pod, namespace: str) -> Drift | None:
+        for kind, name in _copies(pod):
+            ref = ObjectRef(kind, namespace, name)
+            if ref not in self._is_gone:
+                self._is_gone[ref] = await self._lacks(ref)
+            if self._is_gone[ref]:
+                return Drift("copy-gone", f"mounts {kind} {quote(name)}, which is gone, so it cannot start again")
+        return None
+
+    async def _lacks(self, ref: ObjectRef) -> bool:
+        try:
+            return not await self._view.client.find(apis.DATA[ref.kind].path(ref.namespace, ref.name), Object)
+        except ApiError as error:
+            if error.status != 403:  # someone who may list pods need not be allowed Secrets
+                raise
+            return False
+
+
+def _copies(pod: Pod) -> Iterator[tuple[DataKind, str]]:
+    """The ConfigMaps and Secrets of ours that its volumes name."""
+    for volume in pod.spec.volumes or ():
+        if volume.name.startswith(OUR_PREFIX):
+            source = volume.decoded()
+            for each in source.get("projected", {}).get("sources") or [source]:
+                if (name := each.get("configMap", {}).get("name", "")).startswith(OUR_PREFIX):
+                    yield "ConfigMap", name
+                if (name := each.get("secret", {}).get("secretName", "")).startswith(OUR_PREFIX):
+                    yield "Secret", name
