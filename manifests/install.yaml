@@ -784,6 +784,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              sources:
+                type: object
+                additionalProperties:
+                  type: string
+                description: RolledOut or Pending, by the SHA-256 of each source's certificates.
               files:
                 type: object
                 additionalProperties:
@@ -1538,6 +1543,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              sources:
+                type: object
+                additionalProperties:
+                  type: string
+                description: RolledOut or Pending, by the SHA-256 of each source's certificates.
               files:
                 type: object
                 additionalProperties:
@@ -2270,6 +2280,14 @@ spec:
                 items:
                   type: string
                 description: The keys that its Secret's copies hold.
+              notBefore:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
+              notAfter:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2976,6 +2994,14 @@ spec:
                 items:
                   type: string
                 description: The keys that its Secret's copies hold.
+              notBefore:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
+              notAfter:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -3426,7 +3452,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
-        operations: [CREATE, UPDATE]
+        operations: [UPDATE]
       - apiGroups: [apps]
         apiVersions: [v1]
         resources: [deployments, statefulsets, daemonsets]

@@ -60,9 +60,8 @@ def files_for(contents: Contents, keys: Keys) -> dict[str, bytes]:
     """As many of them as fit, in order."""
     files: dict[str, bytes] = {}
     for key in keys:
-        data = contents.files.get(key) or (
-            truststore(contents.certificates) if key == TRUSTSTORE_FILE else contents.pem
-        )
+        is_store = key == TRUSTSTORE_FILE and key != contents.file_name
+        data = (contents.files.get(key) or truststore(contents.certificates)) if is_store else contents.pem
         if stored_size(files) + len(data) > LARGEST_BUNDLE:
             break
         files[key] = data

@@ -15,6 +15,7 @@ from webhook.inspection.registration import intended_opt_in
 from webhook.inspection.restart import Obstacle, Restartable, check
 from webhook.inspection.restart_policy import followed_by, outlook
 from webhook.inspection.running import OnProgress, Owned, StoredPod, ask_each, prepare, running_pods, workloads_of
+from webhook.inspection.stranded import Stranded
 from webhook.kube.decoding import Unreadable
 from webhook.resources.core import Owner
 from webhook.resources.text import count, some
@@ -49,6 +50,8 @@ class AuditedWorkload(Struct, rename="camel"):
 
     async def restartable(self, view: ClusterView) -> Restartable:
         """Or raises an Obstacle."""
+        if any(problem.kind == "left" for problem in self.problems):
+            raise Obstacle("its new pods would get nothing, so restart it yourself once it can do without")
         is_only_incomplete = all(problem.kind == "incomplete" for problem in self.problems)
         return await check(view, self.namespace, Owner(self.api_version, self.kind, self.name, ""), is_only_incomplete)
 
@@ -75,6 +78,7 @@ async def scan(view: ClusterView, namespace: str, progress: OnProgress) -> Scan:
     if view.webhooks == []:
         log.warning("The webhook is not registered, so no new pod is injected. Run: identity-webhook doctor")
     result, drifted = Scan(namespace), list[_Drifted]()
+    stranded = Stranded(view)
     async for pod in running_pods(view, namespace, progress):
         if isinstance(pod, Unreadable):
             if (await view.state.read_namespace(pod.namespace)).opted_in:
@@ -82,12 +86,13 @@ async def scan(view: ClusterView, namespace: str, progress: OnProgress) -> Scan:
                 drifted.append(_Drifted(Owned.of(pod), pod.name, unread))
             continue
         if not await is_served(view, pod):
+            drifted += [_Drifted(Owned.of(pod), pod.display_name, each) for each in await stranded.problems(pod)]
             continue
         if why := view.cannot_judge(pod):
             result.not_checked[why] = result.not_checked.get(why, 0) + 1
             continue
         result.checked += 1
-        if found := await _drift(view, pod):
+        if found := await stranded.added_to(await _drift(view, pod), pod):
             drifted.append(_Drifted(Owned.of(pod), pod.display_name, found, _restarts_for(view, pod)))
     result.findings = await _by_workload(view, drifted, progress)
     return result

@@ -7,6 +7,7 @@ from webhook.inject.pod import Pod
 from webhook.inspection.cluster import ClusterView
 from webhook.inspection.drift import Drift
 from webhook.inspection.registration import intended_opt_in
+from webhook.inspection.running import StoredPod
 from webhook.kube import apis
 from webhook.kube.errors import ApiError
 from webhook.resources.core import DataKind, Object
@@ -20,22 +21,29 @@ class Stranded:
         self._view = view
         self._is_gone: dict[ObjectRef, bool] = {}
 
-    async def problems(self, pod: Pod, namespace: str) -> list[Drift]:
-        return [each for each in (await self.copy_gone(pod, namespace), await self.left(pod, namespace)) if each]
+    async def problems(self, pod: StoredPod) -> list[Drift]:
+        return [each for each in (await self._copy_gone(pod), await self._left(pod)) if each]
 
-    async def left(self, pod: Pod, namespace: str) -> Drift | None:
+    async def added_to(self, found: Drift | None, pod: StoredPod) -> Drift | None:
+        """A pod has one finding, whose kind says what a restart would do for it."""
+        gone = await self._copy_gone(pod)
+        return Drift(found.kind, f"{found.detail.rstrip('.')}; {gone.detail}") if found and gone else found or gone
+
+    async def _left(self, pod: StoredPod) -> Drift | None:
         """One from `inject --standalone` has a record too, but has opted out."""
         record = read_record(pod.annotations)
         if record is None or pod.has_opted_out or pod.is_mirror:
             return None
-        opt_in = intended_opt_in(await self._view.state.read_namespace(namespace), None, self._view.webhooks)
+        opt_in = intended_opt_in(
+            await self._view.state.read_namespace(pod.metadata.namespace), None, self._view.webhooks
+        )
         if opt_in.mode != "off":
             return None
         return Drift("left", f"still has {some(map(printable, sorted(record.got)))}, but {opt_in.why}")
 
-    async def copy_gone(self, pod: Pod, namespace: str) -> Drift | None:
+    async def _copy_gone(self, pod: StoredPod) -> Drift | None:
         for kind, name in _copies(pod):
-            ref = ObjectRef(kind, namespace, name)
+            ref = ObjectRef(kind, pod.metadata.namespace, name)
             if ref not in self._is_gone:
                 self._is_gone[ref] = await self._lacks(ref)
             if self._is_gone[ref]:

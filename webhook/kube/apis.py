@@ -43,8 +43,6 @@ TRUST_BUNDLES = tuple(Api(f"/apis/certificates.k8s.io/{each}", "clustertrustbund
 POD_TEMPLATES = Api("/api/v1", "podtemplates")
 ROLLOUTS = Api("/apis/argoproj.io/v1alpha1", "rollouts")
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector of pods
-
 DATA = {"ConfigMap": CONFIG_MAPS, "Secret": SECRETS}
 WORKLOADS = {
     "Deployment": Api("/apis/apps/v1", "deployments"),

@@ -740,6 +740,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              sources:
+                type: object
+                additionalProperties:
+                  type: string
+                description: RolledOut or Pending, by the SHA-256 of each source's certificates.
               files:
                 type: object
                 additionalProperties:
@@ -1494,6 +1499,11 @@ spec:
               digest:
                 type: string
                 description: SHA-256 of the bundle's file.
+              sources:
+                type: object
+                additionalProperties:
+                  type: string
+                description: RolledOut or Pending, by the SHA-256 of each source's certificates.
               files:
                 type: object
                 additionalProperties:
@@ -2226,6 +2236,14 @@ spec:
                 items:
                   type: string
                 description: The keys that its Secret's copies hold.
+              notBefore:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
+              notAfter:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2932,3 +2950,11 @@ spec:
                 items:
                   type: string
                 description: The keys that its Secret's copies hold.
+              notBefore:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.
+              notAfter:
+                type: string
+                format: date-time
+                description: Of the certificate in its Secret.

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from tests.harness import objects
+from tests.harness.auditing import audit
 from tests.harness.bundles import bundle, copy_name, copy_of, inline, wait_for_copy
 from tests.harness.certificates import Authority
 from tests.harness.identities import only
 from tests.harness.installation import INJECT, NAME, RECORD
 from tests.harness.rollouts import current, start_pod, wait_for_pods
 from tests.harness.waiting import eventually
+from tests.integration.inspection.doctor.findings import diagnose
 
 OLD, NEW = Authority("Old"), Authority("New")
 
@@ -140,3 +142,29 @@ def test_without_the_permission_it_says_so_and_deletes_no_copy(cluster):
         assert cluster.webhook.metric("pods_followed") == 0
         assert "cannot follow pods" in cluster.webhook.log()
     wait_until_gone(cluster, applied, namespace)
+
+
+def test_audit_and_doctor_name_the_pods_that_were_left_behind(cluster):
+    leaving, staying = cluster.namespace(), cluster.namespace()
+    applied = cluster.apply(corp(OLD, leaving, staying))
+    for namespace in leaving, staying:
+        start_pod(cluster.api, "app", namespace, applied)
+    opt_out(cluster, leaving)
+    assert audit(cluster, "-n", leaving) == {"Pod/app": {"left": 1}}
+    assert 'Pod "app": still has ClusterCABundle/corp' in diagnose(cluster, "-n", leaving)["running-pods"]
+
+    cluster.api.delete("ClusterCABundle", "corp")
+    for namespace in leaving, staying:
+        wait_until_gone(cluster, applied, namespace)
+    gone = f'mounts ConfigMap "{copy_name(applied)}", which is gone'
+    assert audit(cluster, "-n", leaving) == {"Pod/app": {"left": 1, "copy-gone": 1}}
+    assert gone in " ".join(cluster.cli("audit", "-n", staying).stdout.split())
+    assert gone in diagnose(cluster, "-n", staying)["running-pods"]
+
+
+def test_a_bundle_that_is_deleted_as_an_orphan_leaves_its_copies(cluster):
+    namespace = cluster.namespace()
+    applied = cluster.apply(corp(OLD, namespace))
+    cluster.kubectl("delete", "clustercabundle", "corp", "--cascade=orphan")
+    eventually(lambda: cluster.webhook.metric("controller_lag_seconds") == 0)
+    assert "ownerReferences" not in wait_for_copy(cluster, applied, namespace, OLD)["metadata"]

@@ -6,7 +6,9 @@ import pytest
 from cryptography import x509
 
 from tests.harness import objects
+from tests.harness.bundles import copy_of
 from tests.harness.installation import HOME, INJECT, NAME
+from tests.harness.rollouts import start_pod
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import identity, published_roots
 from tests.integration.issuer.pod_requests import KEY, SIGNER, chain_in, request, skip_without_the_api, uid_of, verdict
@@ -99,3 +101,15 @@ def test_a_request_gets_nothing_until_its_namespace_may_have_it(cluster, namespa
     assert verdict(waiting[0]) == ("Issued", "Signed")
     assert not waiting[1]()
     assert not for_another_signer()
+
+
+def test_the_roots_stay_for_a_running_pod_after_an_opt_out_and_a_change_of_delivery(cluster):
+    api, busy, empty = cluster.api, cluster.namespace(), cluster.namespace()
+    mtls = cluster.apply(identity(busy, empty, delivery="PodCertificate"))
+    start_pod(api, "app", busy, mtls)
+    api.patch("Namespace", busy, None, {"metadata": {"labels": {INJECT: None}}})
+    cluster.apply(identity(busy, empty, delivery="Secret"))
+    eventually(lambda: copy_of(cluster, mtls, empty) is None)
+    assert copy_of(cluster, mtls, busy)
+    api.delete("Pod", "app", busy)
+    eventually(lambda: copy_of(cluster, mtls, busy) is None)

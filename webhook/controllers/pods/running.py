@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 NOT_ALLOWED = "The webhook may not list and watch pods, so it counts none and deletes no copy. Upgrade its ClusterRole."
 
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _DENIED_RETRY_SECONDS = 15
 _LONGEST_ENTRY = 400  # of a record: a kind, a name, a digest and a revision
 _ASKING = names.CA_BUNDLES, names.IDENTITIES, names.SKIP_CONTAINERS
@@ -62,7 +63,7 @@ class RunningPods(Watch[Object]):
     silence = 30
 
     def __init__(self, client: Client) -> None:
-        super().__init__(client, apis.PODS.path(), Object, fieldSelector=apis.UNFINISHED)
+        super().__init__(client, apis.PODS.path(), Object, fieldSelector=_UNFINISHED)
         self.is_denied = False
         self.groups: dict[Likeness, PodGroup] = {}
         self.on_change: list[Callable[[Key], None]] = []  # a pod that got this resource has come, gone or changed

@@ -14,7 +14,7 @@ from webhook.inspection.doctor.report import Finding, Results, Skipped
 from webhook.inspection.drift import Drift
 from webhook.inspection.manifest import Workload
 from webhook.inspection.registration import Typo, attempted_opt_in, intended_opt_in, label_typo
-from webhook.inspection.audit import _StoredPod as _Pod
+from webhook.inspection.running import StoredPod, running_pods
 from webhook.inspection.stranded import Stranded
 from webhook.kube import apis
 from webhook.kube.errors import ApiError
@@ -46,10 +46,10 @@ def _slip(metadata: Metadata) -> Typo | None:
 async def check_running_pods(view: ClusterView, only: str) -> Results:
     """One finding for each namespace and problem. `audit` lists every workload."""
     stranded, found = Stranded(view), defaultdict[tuple[str, Drift], list[str]](list)
-    async for pod in view.client.items(apis.PODS.path(only), _Pod, fieldSelector=apis.UNFINISHED):
-        namespace = pod.metadata.namespace
-        for drift in () if pod.metadata.deletion_timestamp else await stranded.problems(pod, namespace):
-            found[namespace, drift].append(pod.display_name)
+    async for pod in running_pods(view, only, lambda *_: None):
+        if isinstance(pod, StoredPod):
+            for drift in await stranded.problems(pod):
+                found[pod.metadata.namespace, drift].append(pod.display_name)
     for (namespace, drift), pods in found.items():
         problem, command = f"Pod {some(map(quote, pods))}: {drift.detail}.", f"{names.PRODUCT} audit -n {namespace}"
         fix = "Restart them once they can do without it, or opt the namespace in again."
