@@ -11,7 +11,7 @@ READY := $(VENV)/.ready
 PARALLEL := --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-versions test-tools e2e lint format bench manifests certs image lock clean
+.PHONY: help setup demo test test-versions test-tools e2e e2e-cluster lint format bench manifests certs image lock clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -50,6 +50,10 @@ test-tools: $(READY) ## Against real TLS clients and servers, promtool and pip; 
 
 e2e: $(READY) ## The real image and chart on a real node; needs root and cgroup v1
 	$(BIN)/python -m tests.harness.node -- $(BIN)/python -m pytest tests/e2e $(ARGS)
+
+e2e-cluster: $(READY) ## The part of e2e that runs on a throwaway cluster: CLUSTER_KUBECONFIG, CLUSTER_CONTEXT and IMAGE
+	$(BIN)/python -m pytest tests/e2e --cluster-kubeconfig="$(CLUSTER_KUBECONFIG)" \
+		--cluster-context="$(CLUSTER_CONTEXT)" --cluster-image="$(IMAGE)" $(ARGS)
 
 lint: $(READY) ## ruff, mypy and import-linter
 	$(BIN)/ruff check

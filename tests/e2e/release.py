@@ -7,15 +7,18 @@ import ssl
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import objects
+from tests.harness import images, objects
 from tests.harness.admission import answer_of
+from tests.harness.chart import CHART
 from tests.harness.cluster import is_ready
 from tests.harness.installation import HOME, NAME, Installation
-from tests.harness.programs import PROJECT
 from tests.harness.waiting import eventually
 
 FAST_ROTATION = "fastRotation.enabled=true"
 PATIENCE = 180  # seconds, for anything that involves kubelet on a busy machine
+
+# As the test node's images do by default. A bare `sleep` as process 1 would ignore SIGTERM.
+IDLE = json.loads(images.IDLE)
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 RESTRICTED = {_ENFORCE: "restricted"}
@@ -27,6 +30,7 @@ class Release(Installation):
         self.node = node
         self.helm_version = 3
         self._values = None  # None: not known to be installed
+        self._namespaces = []
         self.api.create(objects.namespace(HOME, RESTRICTED))
         self._probe_namespace = self.namespace()
 
@@ -36,16 +40,36 @@ class Release(Installation):
         self.wait_until_healthy()
 
     def upgrade(self, *values):
-        repository, tag = self.node.webhook_image.split(":")
-        image = [f"image.repository={repository}", f"image.tag={tag}", "image.pullPolicy=Never"]
-        flags = [f"--set={value}" for value in (*image, "servingCertificate.overlapSeconds=8", *values)]
-        self._values = None
-        self.helm("upgrade", "--install", NAME, PROJECT / "manifests/chart", "-n", HOME, "--wait", *flags)
+        self.deploy(CHART, self.node.webhook_image, *(f"--set={value}" for value in values))
         self._values = values
+
+    def deploy(self, chart, image, *options):
+        """Installs, or upgrades to, any version. The next test gets the present one back."""
+        repository, tag = image.rsplit(":", 1)
+        values = f"image.repository={repository},image.pullPolicy=Never,servingCertificate.overlapSeconds=8"
+        flags = f"--set={values}", f"--set-string=image.tag={tag}", *options
+        self._values = None
+        self.helm("upgrade", "--install", NAME, chart, "-n", HOME, "--wait", *flags)
 
     def uninstall(self):
         self._values = None
-        self.helm("uninstall", NAME, "-n", HOME, "--wait")
+        self.helm("uninstall", NAME, "-n", HOME, "--wait", "--ignore-not-found")
+
+    def purge(self):
+        """Uninstalls, and also deletes what that keeps."""
+        self.uninstall()
+        eventually(lambda: not self.replicas(), PATIENCE)
+        self.kubectl("delete", "--ignore-not-found", "-f", CHART / "files/crds.yaml")
+        self.kubectl("-n", HOME, "delete", "--all", "secrets,configmaps,leases")
+
+    def remove(self):
+        """Leaves the cluster as it was found."""
+        self.purge()
+        self.kubectl("delete", "--ignore-not-found", "namespace", HOME, *self._namespaces)
+
+    def namespace(self, *args, **options):
+        self._namespaces.append(super().namespace(*args, **options))
+        return self._namespaces[-1]
 
     def helm(self, *args):
         return self.node.helm(*args, version=self.helm_version)
@@ -98,7 +122,7 @@ class Release(Installation):
 
     def container(self, **fields):
         """Python, idle unless given a command, as user and group 1000."""
-        return objects.container(image=self.node.python_image, imagePullPolicy="Never", **fields)
+        return objects.container(image=self.node.python_image, imagePullPolicy="Never", **{"command": IDLE} | fields)
 
     def run(self, name, namespace, *, containers=None, **fields):
         """Creates a pod, and returns it once it is Ready."""
@@ -117,7 +141,8 @@ class Release(Installation):
         """Also ends the test's workloads, since the node has room for only so many."""
         super().clear()
         for kind in ("Deployment", "Pod"):
-            self.kubectl("delete", kind, "-A", f"--field-selector=metadata.namespace!={HOME}", "--wait=false")
+            for namespace in {each["metadata"]["namespace"] for each in self.api.list(kind)} & set(self._namespaces):
+                self.api.request("DELETE", self.api.path(kind, "", namespace).rstrip("/"))
 
 
 def trust(name, namespace, authority, **spec):

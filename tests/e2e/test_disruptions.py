@@ -19,6 +19,7 @@ def namespace(release):
     return name
 
 
+@pytest.mark.any_cluster
 def test_a_rolling_restart_refuses_no_pod(release, namespace, report):
     before = release.processes()
     with Traffic(release.api, namespace, PODS_EACH) as traffic:
@@ -53,6 +54,7 @@ def test_a_killed_replica_lets_no_pod_in_uninjected(release, namespace, report):
     assert traffic.uninjected == []
 
 
+@pytest.mark.any_cluster
 def test_helm_upgrade_refuses_no_pod(release, namespace, report):
     before, ca_bundle = release.processes(), release.ca_bundle()
     with Traffic(release.api, namespace, PODS_EACH) as traffic:

@@ -22,6 +22,7 @@ def doctor(release):
     return report
 
 
+@pytest.mark.any_cluster
 def test_doctor_finds_nothing_and_skips_nothing(release):
     release.apply(trust("corp", release.namespace(), Authority("corp", days=365)))
     assert doctor(release) == HEALTHY
@@ -38,6 +39,7 @@ def test_doctor_names_a_missing_replica(release):
     assert problems["replicas"] == "1 of 2 replicas are ready."
 
 
+@pytest.mark.any_cluster
 def test_uninstalling_blocks_no_pod_and_keeps_what_users_made(release, report):
     namespace, authority = release.namespace(), Authority("corp")
     bundle = release.apply(trust("corp", namespace, authority))
@@ -59,6 +61,7 @@ def test_uninstalling_blocks_no_pod_and_keeps_what_users_made(release, report):
     assert release.trusted_by(release.run("again", namespace)) == authority.pem
 
 
+@pytest.mark.any_cluster
 def test_helm_4_changes_to_your_own_certificate_and_uninstalls_with_no_pod_refused(release, report, monkeypatch):
     release.uninstall()
     monkeypatch.setattr(release, "helm_version", 4)

@@ -43,7 +43,7 @@ def logs_and_events(release):
             print(event["metadata"]["namespace"], event["involvedObject"]["name"], event["reason"], event["message"])
 
 
-@pytest.mark.parametrize("delivery", DELIVERIES)
+@pytest.mark.parametrize("delivery", [pytest.param("Secret", marks=pytest.mark.any_cluster), "PodCertificate"])
 def test_non_root_pods_in_two_namespaces_complete_mutual_tls(release, report, delivery):
     pair = Pair(release, delivery)
     server, caller = pair.server, pair.caller
@@ -84,6 +84,7 @@ def test_a_container_holds_two_certificates_and_two_tokens_and_its_sidecar_none(
     assert ROOT.rpartition("/")[2] not in release.execute(pod, "cat", "/proc/mounts", container="log-shipper").stdout
 
 
+@pytest.mark.any_cluster
 def test_a_deleted_secret_is_back_before_the_next_pod_needs_it(release):
     pair = Pair(release, "Secret")
     before = pair.caller.latest()["caller"]

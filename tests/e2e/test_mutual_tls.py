@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from tests.e2e.release import PATIENCE, RESTRICTED, trust
+from tests.e2e.release import IDLE, PATIENCE, RESTRICTED, trust
 from tests.harness import objects
 from tests.harness.certificates import Authority, certificate_pem
 from tests.harness.installation import INJECT
@@ -62,6 +62,7 @@ def call(release, pod, server, **options):
     return release.execute(pod, "python", "-c", CLIENT, server.address, **options)
 
 
+@pytest.mark.any_cluster
 def test_a_non_root_pod_completes_mutual_tls_with_only_what_was_injected(release, server):
     namespace = release.namespace(labels=RESTRICTED)
     release.apply(trust("corp", None, server.authority, publicRoots=True))
@@ -110,13 +111,14 @@ def sign(api, request, authority):
     api.patch(request["kind"], metadata["name"], metadata["namespace"], {"status": status}, subresource="status")
 
 
+@pytest.mark.any_cluster
 def test_a_debug_container_has_the_ca_and_no_key(release, server):
     namespace = release.namespace()
     release.apply(trust("corp", namespace, server.authority))
     give_certificate(release, namespace, server.client_authority.issue("shop"))
     pod = release.run("client", namespace)
 
-    image = [f"--image={release.node.python_image}", "--image-pull-policy=Never"]
+    image = [f"--image={release.node.python_image}", "--image-pull-policy=Never", "--", *IDLE]
     release.kubectl("-n", namespace, "debug", "client", "--container=tools", "--profile=general", *image)
     eventually(lambda: release.execute(pod, "true", container="tools"), PATIENCE)
 

@@ -19,6 +19,7 @@ def touched(release, namespace):
     ]
 
 
+@pytest.mark.any_cluster
 def test_a_rotated_ca_appears_in_a_running_pod(release):
     namespace, old, new = release.namespace(), Authority("old"), Authority("new")
     release.apply(trust("corp", namespace, old))
@@ -34,6 +35,7 @@ def test_a_rotated_ca_appears_in_a_running_pod(release):
     assert touched(release, namespace) == []
 
 
+@pytest.mark.any_cluster
 def test_audit_restarts_a_deployment_that_started_with_an_older_bundle(release):
     namespace, new = release.namespace(), Authority("new")
     release.apply(trust("corp", namespace, Authority("old")))
@@ -56,6 +58,7 @@ def test_audit_restarts_a_deployment_that_started_with_an_older_bundle(release):
 
 
 @pytest.mark.chart(FAST_ROTATION)
+@pytest.mark.any_cluster
 def test_fast_rotation_touches_only_the_pods_that_mount_the_bundle(release):
     namespace, elsewhere, new = release.namespace(), release.namespace(), Authority("new")
     for place in (namespace, elsewhere):

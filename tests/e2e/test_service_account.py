@@ -9,7 +9,7 @@ from tests.harness import objects
 from tests.harness.api import Api, ApiError
 from tests.harness.kubeconfig import write_kubeconfig
 
-pytestmark = pytest.mark.chart(FAST_ROTATION)  # the most that the chart ever grants on pods
+pytestmark = [pytest.mark.any_cluster, pytest.mark.chart(FAST_ROTATION)]  # the most that the chart ever grants on pods
 
 BY_POLICY = "^403: .*ValidatingAdmissionPolicy 'identity-webhook'"
 
@@ -18,7 +18,7 @@ BY_POLICY = "^403: .*ValidatingAdmissionPolicy 'identity-webhook'"
 def webhook(release, tmp_path):
     token = release.execute(release.replicas()[0], "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
     cluster = release.control_plane
-    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", cluster.url, cluster.authority.pem, token)
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", cluster.url, cluster.ca_file.read_text(), token)
     with closing(Api.from_kubeconfig(kubeconfig)) as api:
         yield api
 

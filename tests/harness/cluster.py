@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from tests.harness import images, sandbox
-from tests.harness.api import Object
+from tests.harness.api import Api, Object
 from tests.harness.certificates import Authority
-from tests.harness.control_plane import SERVICE_NETWORK, ControlPlane
+from tests.harness.control_plane import SERVICE_NETWORK, Administrator, ControlPlane
 from tests.harness.processes import Process, run
 from tests.harness.waiting import eventually
 
@@ -36,7 +36,32 @@ BRIDGE = {
 }
 
 
-class Node:
+class Cluster:
+    """A cluster that runs pods, and the images that it holds."""
+
+    webhook_image: str
+    python_image: str
+
+    def __init__(self, control_plane: Administrator) -> None:
+        self.control_plane = control_plane
+        self.directory, self.kubectl, self.helm = control_plane.directory, control_plane.kubectl, control_plane.helm
+
+    @property
+    def api(self) -> Api:
+        return self.control_plane.api
+
+    def ready_pod(self, name: str, namespace: str | None = None, timeout: float = 120) -> Object:
+        """Wait until a pod is Ready, and return it."""
+
+        def ready() -> Object:
+            pod = self.api.get("Pod", name, namespace)
+            assert is_ready(pod), f"Pod {name} is not Ready: {json.dumps(pod['status'], indent=2)}"
+            return pod
+
+        return eventually(ready, timeout)
+
+
+class Node(Cluster):
     """A context manager, for use once in each sandbox. Nothing can be pulled: use `imagePullPolicy: Never`."""
 
     name = sandbox.HOSTNAME
@@ -49,31 +74,18 @@ class Node:
         self._state = state
         # As in an old cluster. The image's Python 3.13 refuses such a CA by default, and the webhook must not.
         authority = Authority("kubernetes", key_identifiers=False)
-        self.control_plane = ControlPlane(state / "cluster", address=self.address, authority=authority)
-        self.directory = self.control_plane.directory
-        self.kubectl = self.control_plane.kubectl
-        self.helm = self.control_plane.helm
+        super().__init__(ControlPlane(state / "cluster", address=self.address, authority=authority))
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             cleanup.enter_context(self._start_containerd())
-            self.api = cleanup.enter_context(self.control_plane).api
+            cleanup.enter_context(self.control_plane)
             self._start_kubernetes()
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-
-    def ready_pod(self, name: str, namespace: str | None = None, timeout: float = 120) -> Object:
-        """Wait until a pod is Ready, and return it."""
-
-        def ready() -> Object:
-            pod = self.api.get("Pod", name, namespace)
-            assert is_ready(pod), f"Pod {name} is not Ready: {json.dumps(pod['status'], indent=2)}"
-            return pod
-
-        return eventually(ready, timeout)
 
     def import_image(self, archive: Path) -> None:
         _ctr("images", "import", archive)

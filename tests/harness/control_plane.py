@@ -38,7 +38,31 @@ AUDIT_POLICY = {
 }
 
 
-class ControlPlane:
+class Administrator:
+    """The clients of one cluster. Their settings and caches go in `directory`."""
+
+    directory: Path
+    kubeconfig: Path
+    url: str
+    ca_file: Path
+    api: Api
+
+    def kubectl(self, *args: object, input: str | None = None, check: bool = True) -> CompletedProcess[str]:
+        return run([program("kubectl"), *args], input=input, check=check, env=self.environment)
+
+    def helm(self, *args: object, version: int = 3, check: bool = True) -> CompletedProcess[str]:
+        name = {3: "helm", 4: "helm4"}[version]
+        # Neither version reads the other's plugins.
+        env = self.environment | {"HELM_PLUGINS": str(self.directory / f"{name}-plugins")}
+        return run([program(name), *args], check=check, env=env)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Points a client at this cluster as its administrator, away from the user's own settings and proxies."""
+        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+
+
+class ControlPlane(Administrator):
     """A context manager. Its state and logs go in `directory`.
 
     Each gate of GATED_APIS is on where the version has it, unless `feature_gates` maps it to False.
@@ -86,20 +110,6 @@ class ControlPlane:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-
-    def kubectl(self, *args: object, input: str | None = None, check: bool = True) -> CompletedProcess[str]:
-        return run([program("kubectl"), *args], input=input, check=check, env=self.environment)
-
-    def helm(self, *args: object, version: int = 3, check: bool = True) -> CompletedProcess[str]:
-        name = {3: "helm", 4: "helm4"}[version]
-        # Neither version reads the other's plugins.
-        env = self.environment | {"HELM_PLUGINS": str(self.directory / f"{name}-plugins")}
-        return run([program(name), *args], check=check, env=env)
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """Points a client at this cluster as its administrator, away from the user's own settings and proxies."""
-        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
 
     def user_kubeconfig(self, user: str, group: str | None = None) -> Path:
         path = self.directory / f"{user.replace(':', '-')}.kubeconfig"

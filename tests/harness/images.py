@@ -25,23 +25,27 @@ IDLE = '["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]'
 
 def build_images(directory: Path) -> None:
     """Put an archive of each image in `directory`. Only the webhook's is built anew, from the working tree."""
-    cache = build_once(f"images-{_cache_key()}", _build_base_images)
-    for archive in cache.glob("*.tar"):
+    for archive in _base_images().glob("*.tar"):
         (directory / archive.name).symlink_to(archive)
+    build_webhook_image(PROJECT, WEBHOOK_IMAGE, directory / "webhook.tar")
+
+
+def build_webhook_image(source: Path, image: str, archive: Path) -> None:
+    cache = _base_images()
+    build = ["build", "--pull-never", "--layers", f"--build-arg=BASE_IMAGE={PYTHON_IMAGE}"]
     with (TOOLS / ".images.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _build_webhook_image(cache, directory / "webhook.tar")
+        print(f"Building {image}", file=sys.stderr, flush=True)
+        # The slow stages get names, so that pruning takes only the layers of earlier versions of the source.
+        for stage in ("dependencies", "runtime"):
+            _buildah(cache, *build, f"--target={stage}", f"--tag={image}-{stage}", source)
+        _buildah(cache, *build, f"--tag={image}", source)
+        _buildah(cache, "push", image, f"docker-archive:{archive}:{image}")
+        _buildah(cache, "rmi", "--prune")
 
 
-def _build_webhook_image(cache: Path, archive: Path) -> None:
-    print(f"Building {WEBHOOK_IMAGE}", file=sys.stderr, flush=True)
-    build = ["build", "--pull-never", "--layers", f"--build-arg=BASE_IMAGE={PYTHON_IMAGE}"]
-    # The slow stages get names, so that pruning takes only the layers of earlier versions of the source.
-    for stage in ("dependencies", "runtime"):
-        _buildah(cache, *build, f"--target={stage}", f"--tag=localhost/{stage}", PROJECT)
-    _buildah(cache, *build, f"--tag={WEBHOOK_IMAGE}", PROJECT)
-    _buildah(cache, "push", WEBHOOK_IMAGE, f"docker-archive:{archive}:{WEBHOOK_IMAGE}")
-    _buildah(cache, "rmi", "--prune")
+def _base_images() -> Path:
+    return build_once(f"images-{_cache_key()}", _build_base_images)
 
 
 def _build_base_images(cache: Path) -> None:

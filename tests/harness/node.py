@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness import cgroups, distributions
+from tests.harness import cgroups, distributions, previous_release
 from tests.harness.cluster import CNI_PLUGINS
 from tests.harness.images import build_images
 from tests.harness.programs import TOOLS, MissingProgram, program
@@ -86,6 +86,8 @@ def prepare(state: Path) -> None:
             program(name)
         distributions.centos()
         build_images(state)
+        if previous_release.is_in_history():  # Otherwise only the test that needs it fails.
+            previous_release.build()
     except (MissingProgram, AssertionError) as error:
         sys.exit(str(error))
 
