@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 IMAGE ?= identity-webhook:dev
 BUILDER ?= docker
+REPOSITORY ?= identity-webhook
+PLATFORMS ?= linux/amd64,linux/arm64
 # The tests mostly wait for a server, so two processes for each core keep a small machine busy. 0 runs them in turn.
 JOBS ?= 4
 
@@ -11,7 +13,8 @@ READY := $(VENV)/.ready
 PARALLEL := --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-versions test-tools e2e e2e-cluster lint format bench manifests certs image lock clean
+.PHONY: help setup demo test test-versions test-tools e2e e2e-cluster lint format bench manifests certs image dist publish \
+	lock clean
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -68,7 +71,7 @@ format: $(READY) ## Format the code
 bench: $(READY) ## Benchmarks; needs wrk. ARGS=--help lists the options
 	$(BIN)/python -m tests.bench $(ARGS)
 
-manifests: $(READY) ## Generate the CRDs, install.yaml and the kustomization
+manifests: $(READY) ## Generate the CRDs, the chart's version, install.yaml and the kustomization
 	$(BIN)/python -m manifests.generate
 
 certs: $(READY) ## A serving certificate in certs/, for running the server locally
@@ -77,6 +80,13 @@ certs: $(READY) ## A serving certificate in certs/, for running the server local
 image: ## Build the image as IMAGE, with BUILDER, on BASE_IMAGE if that is set
 	$(BUILDER) build $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) --tag $(IMAGE) .
 
+dist: $(READY) ## The wheel, the chart and install.yaml in dist/, naming the image in REPOSITORY
+	$(BIN)/python -m manifests.release --repository="$(REPOSITORY)"
+
+publish: $(READY) ## The same for the git tag TAG; then push the image and the chart, and add SBOMs. Needs buildah
+	$(BIN)/python -m manifests.release --repository="$(REPOSITORY)" --publish="$(TAG)" \
+		--platforms=$(PLATFORMS) $(if $(BASE_IMAGE),--base-image=$(BASE_IMAGE))
+
 COMPILE := uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
 	--generate-hashes --no-header --no-annotate
 
@@ -84,5 +94,5 @@ lock: ## Upgrade the locked dependencies; needs uv
 	$(COMPILE) --output-file requirements/runtime.txt
 	$(COMPILE) --group dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
 
-clean: ## Remove the virtual environment and the downloaded programs
-	rm -rf $(VENV) .tools
+clean: ## Remove the virtual environment, the downloaded programs and dist/
+	rm -rf $(VENV) .tools dist

@@ -2,8 +2,9 @@ apiVersion: v2
 name: identity-webhook
 description: An admission webhook that gives pods CA bundles and identities.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+# `make manifests` copies both from webhook/__init__.py.
+version: 0.2.0
+appVersion: 0.2.0
 # ValidatingAdmissionPolicy and matchConditions are stable from 1.30. "-0" admits versions such as v1.30.2-eks.
 kubeVersion: ">=1.30.0-0"
 keywords: [admission, certificates, identity]

@@ -1,7 +1,7 @@
 # docs/install.md describes every value. values.schema.json refuses unknown ones.
 
 image:
-  # No image is published: build one with `make image`, push it, and name it here.
+  # A release's chart names its own image. With the chart from a clone, name one that you built with `make image`.
   repository: identity-webhook
   # Empty means the chart's appVersion.
   tag: ""
