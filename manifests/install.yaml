@@ -14,7 +14,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 value: 1000000000
 description: For identity-webhook, which other pods need in order to be created.
 ---
@@ -25,7 +25,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A replica that serves nobody should not hold up a drain.
@@ -41,7 +41,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3009,7 +3009,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # What a pod gets is decided from these.
   - apiGroups: [""]
@@ -3052,7 +3052,7 @@ metadata:
   name: identity-webhook-secrets
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -3064,7 +3064,7 @@ metadata:
   name: identity-webhook-view
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [identity-webhook.io]
@@ -3078,7 +3078,7 @@ metadata:
   name: identity-webhook-edit
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -3092,7 +3092,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -3109,7 +3109,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # The sources of ClusterCABundles and ClusterIdentities.
   - apiGroups: [""]
@@ -3139,7 +3139,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -3156,7 +3156,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: identity-webhook
@@ -3175,7 +3175,7 @@ metadata:
   namespace: "identity-webhook"
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -3190,7 +3190,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: identity-webhook
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: identity-webhook
       priorityClassName: "identity-webhook"
@@ -3206,7 +3206,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: webhook
-          image: "identity-webhook:0.1.0"
+          image: "identity-webhook:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -3293,7 +3293,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:
@@ -3435,7 +3435,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   # The same whatever the options, so that switching one on never grants a permission ahead of its limit.
@@ -3631,7 +3631,7 @@ metadata:
   name: identity-webhook
   labels:
     app.kubernetes.io/name: identity-webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: identity-webhook
   validationActions: [Deny]
