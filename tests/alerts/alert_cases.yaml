@@ -261,3 +261,27 @@ tests:
     alert_rule_test:
       - {alertname: IdentityWebhookIssuerExpiring, eval_time: 19m, exp_alerts: []}
       - {alertname: IdentityWebhookIssuerExpiring, eval_time: 40m, exp_alerts: *issuer-expiring}
+
+  - interval: 1m
+    input_series: # the leader changes at 20m, and the failure is mended at 40m
+      - {series: 'identity_webhook_restart_workloads{instance="a",resource_namespace="shop",state="failed"}', values: _x5 1x14 stale}
+      - {series: 'identity_webhook_restart_workloads{instance="b",resource_namespace="shop",state="failed"}', values: _x21 1x18 stale}
+      - {series: 'identity_webhook_restart_workloads{instance="a",resource_namespace="bank",state="blocked"}', values: 1x19 stale}
+      - {series: 'identity_webhook_restart_workloads{instance="b",resource_namespace="bank",state="blocked"}', values: _x21 1x30}
+      - {series: 'identity_webhook_restart_workloads{instance="b",resource_namespace="busy",state="waiting"}', values: 9x50}
+    alert_rule_test:
+      - {alertname: IdentityWebhookRestartFailed, eval_time: 4m, exp_alerts: []}
+      - alertname: IdentityWebhookRestartFailed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, resource_namespace: shop}
+            exp_annotations:
+              summary: A workload in shop did not roll out after an automatic restart. Its Events say more.
+      - {alertname: IdentityWebhookRestartFailed, eval_time: 45m, exp_alerts: []}
+      - {alertname: IdentityWebhookRestartBlocked, eval_time: 29m, exp_alerts: []}
+      - alertname: IdentityWebhookRestartBlocked
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, resource_namespace: bank}
+            exp_annotations:
+              summary: A workload in bank is due for an automatic restart, and is left alone. Its Events say why.

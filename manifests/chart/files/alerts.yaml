@@ -137,6 +137,22 @@ groups:
         annotations:
           summary: The leader cannot follow pods, so it counts none and deletes no copy. Read its log.
 
+      - alert: IdentityWebhookRestartFailed
+        # Over a few minutes, which bridge a change of leader.
+        expr: max by (resource_namespace) (max_over_time(identity_webhook_restart_workloads{state="failed"}[3m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A workload in {{ $labels.resource_namespace }} did not roll out after an automatic restart. Its Events say more.
+
+      - alert: IdentityWebhookRestartBlocked
+        expr: max by (resource_namespace) (max_over_time(identity_webhook_restart_workloads{state="blocked"}[3m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A workload in {{ $labels.resource_namespace }} is due for an automatic restart, and is left alone. Its Events say why.
+
       - alert: IdentityWebhookServingCertificateExpiring
         # Under the 30 days that are left when cert-manager renews by default. 0 is a replica with no certificate yet.
         expr: min(identity_webhook_serving_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
