@@ -53,7 +53,12 @@ def test_uninstalling_blocks_no_pod_and_keeps_what_users_made(release, report):
     report(f"helm uninstall: {traffic.created} pods created, {len(traffic.refused)} refused")
     assert traffic.refused == []
     assert release.api.find("MutatingWebhookConfiguration", NAME) is None
-    assert release.api.get("CABundle", "corp", namespace) == bundle
+    kept = release.api.get("CABundle", "corp", namespace)  # The rest of its status follows the pods.
+    assert (kept["spec"], objects.ready(kept)) == (bundle["spec"], objects.ready(bundle))
+    assert (kept["metadata"]["uid"], kept["status"]["digest"]) == (
+        bundle["metadata"]["uid"],
+        bundle["status"]["digest"],
+    )
     assert release.api.list("ConfigMap", namespace) == copies
     assert release.trusted_by(pod) == authority.pem
 
