@@ -18,7 +18,7 @@ from tests.harness.objects import resource
 from tests.harness.readiness import pods_become_ready
 from tests.harness.restarts import condition, events, journal, restarts, with_short_certificates
 from tests.harness.waiting import eventually
-from tests.harness.workloads import workload
+from tests.harness.workloads import add_node, workload
 from webhook.resources.names import generated_name
 
 RESTART = "identity-webhook.io/restart"
@@ -56,7 +56,8 @@ def start(cluster, namespace, *documents):
         cluster.api.create(each)
     for each in documents:
         kind, name = each["kind"], each["metadata"]["name"]
-        eventually(lambda kind=kind, name=name: cluster.api.get(kind, name, namespace)["status"].get("readyReplicas"))
+        ready = "numberReady" if kind == "DaemonSet" else "readyReplicas"
+        eventually(lambda of=(kind, name, namespace), ready=ready: cluster.api.get(*of)["status"].get(ready))
 
 
 def impatient(name, namespace, **pod_fields):
@@ -171,6 +172,27 @@ def test_the_next_leader_waits_for_the_rollout_that_the_last_one_began(cluster):
         with pods_become_ready(cluster, shop):
             eventually(lambda: journal(api, shop) == {"a": "Done", "b": "Done"}, 90)
         assert restarts(api, shop) == {"a": 1, "b": 1}
+    finally:
+        cluster.webhook.stop()
+        cluster.start()
+
+
+def test_no_more_roll_at_a_time_than_are_allowed(cluster):
+    shop, api = cluster.namespace(), cluster.api
+    cluster.webhook.stop()
+    cluster.start("--restarts-timeout=120", "--restarts-concurrent=2")
+    try:
+        cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+        add_node(api)
+        kinds = "Deployment", "StatefulSet", "DaemonSet"
+        with pods_become_ready(cluster, shop):
+            start(cluster, shop, *(workload(kind, kind.lower(), shop) for kind in kinds))
+        cluster.apply(bundle(namespace=shop))
+        eventually(lambda: list(journal(api, shop).values()) == ["Rolling"] * 2)
+        time.sleep(QUIET)
+        assert sorted(restarts(api, shop, kinds).values()) == [0, 1, 1]
+        with pods_become_ready(cluster, shop):
+            eventually(lambda: list(journal(api, shop).values()) == ["Done"] * 3, 60)
     finally:
         cluster.webhook.stop()
         cluster.start()

@@ -18,7 +18,7 @@ from webhook.kube.errors import ApiError
 from webhook.kube.lookups import top_owner
 from webhook.kube.pace import paced
 from webhook.resources.kinds import Key, Resource, issued_spec
-from webhook.resources.status import BundleStatus
+from webhook.resources.status import ROLLED_OUT, BundleStatus
 from webhook.state.cluster import ClusterState
 
 if TYPE_CHECKING:
@@ -76,7 +76,9 @@ class Survey:
             if (reported := self._rollouts.statuses.reported(each.key)) and not each.deleting
         }
         async for change in paced(self.changes.values()):
-            await self._add_outdated(change)
+            rolled_out = change.resource.status.condition(ROLLED_OUT)
+            if not rolled_out or rolled_out.status != "True":  # which spares a quiet cluster nearly all the work
+                await self._add_outdated(change)
             if issued_spec(change.resource):
                 await self._add_expiring(change.resource)
         return self._found
