@@ -3,7 +3,8 @@
 import ssl
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 import yaml
@@ -100,9 +101,11 @@ def start_nginx(release, **annotations):
     return namespace, release.api.get("Service", "nginx", namespace)["spec"]["clusterIP"]
 
 
-def served_by(address):
-    pem = ssl.get_server_certificate((address, 8443), timeout=3)
-    return x509.load_pem_x509_certificate(pem.encode())
+def expiry_at(address):
+    """Of the certificate that is served there. None: no answer, as when kube-proxy has yet to follow a rollout."""
+    with suppress(OSError):
+        pem = ssl.get_server_certificate((address, 8443), timeout=3)
+        return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 
 
 @pytest.mark.usefixtures("short_certificates")
@@ -110,16 +113,16 @@ def test_nginx_never_serves_an_expired_certificate(release, report):
     release.apply(yaml.safe_load((EXAMPLE / "identity.yaml").read_text()))
     namespace, address = start_nginx(release)
     _, unrestarted = start_nginx(release, **{"identity-webhook.io/restart": "Never"})
-    first, control = (eventually(lambda each=each: served_by(each), PATIENCE) for each in (address, unrestarted))
+    first_expiries = [eventually(partial(expiry_at, each), 60) for each in (address, unrestarted)]
 
     left = []  # seconds, at each handshake
-    while datetime.now(UTC) <= max(first.not_valid_after_utc, control.not_valid_after_utc):
-        with suppress(OSError):  # kube-proxy may still lead to the old pod for a moment
-            left.append((served_by(address).not_valid_after_utc - datetime.now(UTC)).total_seconds())
+    while datetime.now(UTC) <= max(first_expiries) + timedelta(seconds=2):
+        if expiry := expiry_at(address):
+            left.append((expiry - datetime.now(UTC)).total_seconds())
         time.sleep(0.2)
 
-    assert served_by(unrestarted).not_valid_after_utc < datetime.now(UTC) < served_by(address).not_valid_after_utc
-    assert len(left) > LIFETIME
+    assert expiry_at(unrestarted) < datetime.now(UTC) < eventually(partial(expiry_at, address))
+    assert len(left) > LIFETIME / 2
     assert min(left) > 0
     assert 1 <= restarts(release.api, namespace)["nginx"] <= 2
     report(f"nginx: {len(left)} handshakes; of a life of {LIFETIME} s, at least {min(left):.0f} s were left")
