@@ -29,9 +29,9 @@ def split(bundle: str, merged: Merged, existing: Collection[str] = ()) -> Parts:
     own = merged.history.certificates - _not_authorities(merged)
     has_roots = merged.contents.certificates != merged.history.certificates
     roots = merged.contents.certificates.intersection(public_roots() if has_roots else ())
-    if not (own and roots and main in existing):
+    if not (roots and main in existing):
         return {main: own | roots or frozenset([_placeholder()])}
-    return {public: roots, main: own} if public in existing else {main: own | roots, public: roots}
+    return {public: roots, main: own or roots} if public in existing else {main: own | roots, public: roots}
 
 
 def files_of(certificates: frozenset[Certificate]) -> dict[str, bytes]:

@@ -75,6 +75,7 @@ def test_the_example_needs_no_copy_and_a_change_leaves_the_public_roots_alone(en
     assert hashlib.sha256(cli("bundle", input=file).stdout.encode()).hexdigest() == applied["status"]["digest"]
     assert copy_of(enabled, applied, namespace) is None
     assert enabled.cli("audit", "-n", namespace).returncode == 0
+    assert "projection" not in enabled.cli("doctor", "-o", "json").stdout
     assert "bundles.identity-webhook.io/corporate" in enabled.cli("explain", "-n", namespace, "pod/app").stdout
 
     enabled.api.apply(objects.config_map("corporate-ca", HOME, {"ca.crt": new.pem}))
@@ -217,3 +218,14 @@ def test_without_the_api_the_status_and_the_refusal_say_so(tmp_path):
     ):
         is_refused_because(cluster, "neither as v1 nor as v1beta1")
         cluster.apply(bundle("copied", inline(Authority("ca"))))
+
+
+def test_doctor_finds_an_api_server_that_empties_the_volumes(tmp_path):
+    with (
+        ControlPlane(tmp_path, feature_gates={"ClusterTrustBundleProjection": False}) as control_plane,
+        Installation(control_plane, values={"clusterTrustBundles": {"enabled": True}}) as cluster,
+    ):
+        cluster.apply(delivered("emptied", inline(Authority("ca"))))
+        assert "projection" in [
+            each["check"] for each in json.loads(cluster.cli("doctor", "-o", "json").stdout)["findings"]
+        ]

@@ -43,9 +43,9 @@ def test_a_source_that_holds_a_public_root_does_not_change_their_object():
     assert split("corp", with_root, [MAIN, PUBLIC])[PUBLIC] == set(public_roots())
 
 
-def test_without_certificates_of_its_own_one_object_holds_the_public_roots():
+def test_without_certificates_of_its_own_no_object_is_empty_or_deleted():
     bundle = merged(exclude=tuple(each.fingerprint for each in OWN))
-    assert split("corp", bundle, [MAIN, PUBLIC]) == {MAIN: set(public_roots())}
+    assert split("corp", bundle, [MAIN, PUBLIC]) == dict.fromkeys((PUBLIC, MAIN), frozenset(public_roots()))
 
 
 class Discovery:

@@ -22,5 +22,6 @@ async def examine(view: ClusterView, namespace: str) -> Report:
         await report.run("pod-security", namespaces.check_host_paths(view))
         await report.run("pod-certificates", resources.check_signers(view, namespace))
         await report.run("running-pods", namespaces.check_running_pods(view, namespace))
+        await report.run("projection", namespaces.check_projection(view, namespace))
         await report.run("dry-run", namespaces.check_dry_run(view, namespace))
     return report

@@ -20,7 +20,7 @@ from webhook.kube import apis
 from webhook.kube.errors import ApiError
 from webhook.resources import names
 from webhook.resources.core import Json, Metadata, Namespace, Object
-from webhook.resources.kinds import BrokenSpec, Resource
+from webhook.resources.kinds import BrokenSpec, Resource, merged_spec
 from webhook.resources.text import InputError, quote, some
 
 # The webhook replaces or removes a stale record, so this shows that its patch arrived even where nothing applies.
@@ -87,6 +87,25 @@ async def _try_in_one_of(view: ClusterView, namespaces: Sequence[str]) -> Findin
             return _failure(view, namespace, "A dry-run pod was admitted without the webhook's patch.")
         return None
     return skipped
+
+
+async def check_projection(view: ClusterView, only: str) -> Results:
+    """Discovery shows the API of ClusterTrustBundles, but only a pod shows the gate of their volumes."""
+    specs = (spec for each in view.state.catalog.within("") if (spec := merged_spec(each)))
+    if view.state.trust_bundles.problem or not any(spec.delivery == "ClusterTrustBundle" for spec in specs):
+        return
+    probe, source = _probe(), {"clusterTrustBundle": {"name": "probe", "path": "ca.crt"}}
+    probe["metadata"]["labels"] = {names.INJECT: names.DISABLED}
+    probe["spec"]["volumes"] = [{"name": "probe", "projected": {"sources": [source]}}]
+    try:
+        pod = await view.client.create(apis.PODS.path(only or view.state.home), probe, Json, dryRun="All")
+    except ApiError as error:
+        yield Skipped("projection", f"A dry-run pod was refused: {error}")
+        return
+    if not any(source in each.get("projected", {}).get("sources", ()) for each in pod["spec"]["volumes"]):
+        problem = "It empties the volumes of ClusterTrustBundles, so pods get no file from a bundle with that delivery."
+        fix = "Turn on the feature gate ClusterTrustBundleProjection there and on each kubelet, or change the delivery."
+        yield Finding("projection", "The API server", problem, fix)
 
 
 def _failure(view: ClusterView, namespace: str, problem: str) -> Finding:
