@@ -6,7 +6,7 @@ from tests.harness.installation import Installation
 _VALUES = {"clusterTrustBundles": {"enabled": True}, "fastRotation": {"enabled": True}}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_with_trust_bundles(tmp_path_factory):
     with (
         ControlPlane(tmp_path_factory.mktemp("trust-bundles")) as control_plane,

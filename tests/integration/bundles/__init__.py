@@ -1,0 +1,1 @@
+"""Bundles, on a real API server."""
