@@ -61,7 +61,9 @@ def test_a_selector_follows_objects_that_come_change_and_go(cluster, kind):
 
     for name in ("first", "third"):
         cluster.api.delete(kind, name, namespace)
-    assert f"No {kind} in namespace" in objects.ready(cluster.settle(applied, False, "SourceMissing"))["message"]
+    # A deleted object can first be reported as one that lacks the key.
+    message = f"No {kind} in namespace"
+    eventually(lambda: message in objects.ready(cluster.settle(applied, False, "SourceMissing"))["message"])
     wait_for_copy(cluster, applied, namespace, first)
 
 
