@@ -1,6 +1,7 @@
 """The kinds of source that hold certificates themselves. The other kind, `bundle`, is inheritance."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from webhook.resources.kinds import Key
 from webhook.resources.places import Place
 from webhook.resources.status import NotReady, Reason
 from webhook.resources.text import InputError, quote
-from webhook.state.state import DataReader, ObjectRef
+from webhook.state.state import DataReader, ObjectMissing, ObjectRef
 
 _parsed = BoundedCache[tuple[str, bytes], frozenset[Certificate]](16 * MIB)
 
@@ -71,8 +72,12 @@ async def _found_in(source: Source, reading: Reading) -> AsyncIterator[_Found]:
         data = await reading.reader.read_cached(reading.bundle, ref, place.key)
         yield _Found(data, place.called(place.name), place.namespace)
     else:
+        found = None
         for name in await selected_by(place, reading):
-            yield await _read_selected(place, name, reading)
+            with suppress(ObjectMissing):  # deleted since the listing
+                yield (found := await _read_selected(place, name, reading))
+        if not found:
+            reading.unmatched.append(place)
 
 
 async def selected_by(place: Place, reading: Reading) -> list[str]:
@@ -85,8 +90,6 @@ async def selected_by(place: Place, reading: Reading) -> list[str]:
     reading.selected_objects += len(selected)
     if reading.has_too_much:
         raise NotReady(Reason.OVER_LIMIT, _TOO_MANY)
-    if not selected:
-        reading.unmatched.append(place)
     return selected
 
 
@@ -97,7 +100,7 @@ async def _read_selected(place: Place, name: str, reading: Reading) -> _Found:
     try:
         data = await reading.reader.read_listed(reading.bundle, ObjectRef(place.kind, place.namespace, name), place.key)
     except NotReady as problem:
-        if is_secret and problem.reason is Reason.SOURCE_MISSING:
+        if is_secret and problem.reason is Reason.SOURCE_MISSING and not isinstance(problem, ObjectMissing):
             raise NotReady(problem.reason, f"{called} is missing. identity-webhook doctor names it.") from problem
         raise
     reading.selected_bytes += len(data)

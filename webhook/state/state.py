@@ -26,7 +26,7 @@ class ObjectRef(NamedTuple):
     def values_in(self, found: DataObject | None, keys: Collection[str]) -> dict[str, bytes]:
         """`found` is what a read of it gave. Raises NotReady."""
         if found is None:
-            raise NotReady(Reason.SOURCE_MISSING, f"{self} does not exist.")
+            raise ObjectMissing(self)
         contents = found.contents(self.kind)
         if missing := sorted(set(keys) - contents.keys()):
             raise NotReady(Reason.SOURCE_MISSING, f"{self} has no key {', '.join(map(quote, missing))}.")
@@ -35,6 +35,11 @@ class ObjectRef(NamedTuple):
     def __str__(self) -> str:
         where = f" in namespace {quote(self.namespace)}" if self.namespace else ""
         return f"{self.kind} {quote(self.name)}{where}"
+
+
+class ObjectMissing(NotReady):
+    def __init__(self, ref: ObjectRef) -> None:
+        super().__init__(Reason.SOURCE_MISSING, f"{ref} does not exist.")
 
 
 @dataclass

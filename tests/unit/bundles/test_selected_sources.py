@@ -70,8 +70,8 @@ def test_a_cluster_trust_bundle_whose_name_belies_its_signer_is_refused():
     assert "signerName" in problem
 
 
-def problem_of(sources, documents):
-    state = FileState(HOME, "default")
+def problem_of(sources, documents, state_class=FileState):
+    state = state_class(HOME, "default")
     assert state.add([bundle("team", *sources, namespace="shop"), *documents], "file") == []
     (resource,) = state.catalog
     return asyncio.run(Builder(state, state).build(resource)).problem
@@ -89,6 +89,16 @@ def test_the_limits_hold_for_all_of_a_bundles_selectors_together():
 
     long = {"matchExpressions": [{"key": "a", "operator": "In", "values": [str(each) for each in range(1000)]}] * 8}
     assert "1,000,000 labels" in str(problem_of([selecting("ConfigMap", long)] * 2, many(100)))
+
+
+class Overtaken(FileState):
+    async def list_labels(self, reader, kind, namespace):
+        return {**await super().list_labels(reader, kind, namespace), "just-deleted": TRUSTED}
+
+
+def test_an_object_that_was_deleted_since_the_listing_is_no_match():
+    assert problem_of([selecting("Secret")], [ca_in("Secret", "ca", "shop", CA)], Overtaken) is None
+    assert "No Secret in namespace" in str(problem_of([selecting("Secret")], [], Overtaken))
 
 
 class Server:

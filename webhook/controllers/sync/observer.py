@@ -23,7 +23,7 @@ from webhook.resources import names
 from webhook.resources.core import DataKind, DataObject, Object
 from webhook.resources.kinds import Key, Kind
 from webhook.resources.status import NotReady, Reason
-from webhook.state.state import DataReader, Listing, ObjectRef, TrustBundleSupport
+from webhook.state.state import DataReader, Listing, ObjectMissing, ObjectRef, TrustBundleSupport
 
 _TIDY_SECONDS = 60
 _REPAIR_SECONDS = 1
@@ -46,8 +46,8 @@ class Observer(DataReader):
         self.forbidden: Collection[ObjectRef] = ()
         self._follows: dict[Key, set[ObjectRef]] = {}
         self._held_back: dict[str, set[Key]] = {}  # by the namespace that has just woken a cluster's object
-        # By key in the object: its value, or the message that it is missing.
-        self._values = BoundedCache[ObjectRef, dict[str, bytes | str]](16 * MIB)
+        # By key in the object: its value, or the message that it is missing, or None if the object is.
+        self._values = BoundedCache[ObjectRef, dict[str, bytes | str | None]](16 * MIB)
         self._listings = Listings()
 
     async def run(self) -> NoReturn:
@@ -105,12 +105,14 @@ class Observer(DataReader):
             self._keep(ref, values)  # first, so that a change during the read discards it
             found = await self._fetch(reader, ref)
             try:
-                values |= ref.values_in(found, [key])
+                values |= ref.values_in(found, [key]) if found else {key: None}
             except NotReady as missing:
                 values[key] = str(missing)
             if self._values.entries.get(ref) is values:
                 self._keep(ref, values)
-        if isinstance(value := values[key], str):
+        if (value := values[key]) is None:
+            raise ObjectMissing(ref)
+        if isinstance(value, str):
             raise NotReady(Reason.SOURCE_MISSING, value)
         return value
 
@@ -192,8 +194,8 @@ class Observer(DataReader):
         for key in keys:
             self._wake(key)
 
-    def _keep(self, ref: ObjectRef, values: dict[str, bytes | str]) -> None:
-        self._values.put(ref.namespace, ref, values, 1024 + sum(512 + len(value) for value in values.values()))
+    def _keep(self, ref: ObjectRef, values: dict[str, bytes | str | None]) -> None:
+        self._values.put(ref.namespace, ref, values, 1024 + sum(512 + len(value or "") for value in values.values()))
 
     def _watch(self, ref: ObjectRef) -> DataWatch:
         scope, api = _scope(ref), self.trust_bundles.api_of(ref.kind)
