@@ -80,6 +80,8 @@ def permissions(api: Api, namespace: str) -> dict[str, set[str]]:
         for resource, name in itertools.product(rule["resources"], rule.get("resourceNames", [""])):
             if not resource.startswith("selfsubject"):
                 found.setdefault(f"{resource}:{name}".rstrip(":"), set()).update(rule["verbs"])
+    if found.get("clustertrustbundles") == set(READ.split()):  # Kubernetes gives every ServiceAccount this much
+        del found["clustertrustbundles"]
     return found
 
 
