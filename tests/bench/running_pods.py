@@ -38,6 +38,7 @@ def measure(settings):
         with Relay(installation.control_plane.port) as relay:
             flag = f"--kubeconfig={installation.kubeconfig_through(relay)}"
             before = _leaders_mib(installation, flag, bundle, "0/0")
+            installation.webhook.stop()  # the pods of a transaction share a version, which a watch cannot resume from
             _store(installation.control_plane, _pods_like(model, namespaces))
             after = _leaders_mib(installation, flag, bundle, f"{count}/{count}")
             yield Figure(f"the leader's memory for {count:,} pods", after - before, "MiB", MOST_MIB)
@@ -90,8 +91,8 @@ def _store(control_plane, documents):
 
 
 def _leaders_mib(installation, flag, bundle, pods):
-    eventually(lambda: current(installation.api, bundle)["status"].get("pods") == pods, _PATIENCE)
     installation.restart(flag)
+    eventually(lambda: current(installation.api, bundle)["status"].get("pods") == pods, _PATIENCE)
     eventually(lambda: installation.webhook.metric("pods_followed"), _PATIENCE)
     time.sleep(_TRIM_SECONDS)
     return resident_mib(installation.webhook)

@@ -114,7 +114,9 @@ class Watch(ABC, Generic[T]):
         if time.monotonic() - started < seconds / 2:
             await asyncio.sleep(backoff(1, _LONGEST_PAUSE))  # a server that hangs up at once must not be hammered
         else:
-            self._confirmed_at, self._failures, self.seen_until = time.monotonic(), 0, started
+            self._confirmed_at, self._failures = time.monotonic(), 0
+        if time.monotonic() - started > 0.9 * seconds:  # a server cuts a watch short that has fallen behind
+            self.seen_until = started
         return version
 
     async def _apply(self, line: bytes) -> str:
