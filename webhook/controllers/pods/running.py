@@ -171,7 +171,7 @@ _ANY = Key(KINDS["CABundle"], "", "")  # no resource has this key
 def _likeness(metadata: Metadata) -> Likeness:
     namespace, annotations, labels = sys.intern(metadata.namespace), metadata.annotations or {}, metadata.labels or {}
     if record := read_record(annotations):
-        restart = annotations.get(f"{names.GROUP}/restart")
+        restart = annotations.get(names.RESTART)
         got = tuple(_resources(record.got, namespace))
         return Likeness(namespace, _short(metadata.controller), restart and sys.intern(restart[:16]), got)
     if labels.get(names.INJECT) == names.DISABLED or "kubernetes.io/config.mirror" in annotations:
