@@ -22,6 +22,7 @@ _MOST_TIES = 32  # more than a pod's warnings have room for
 # Each bounds one step that nothing could interrupt.
 MOST_MENTIONS = 32768  # of containers, in all of a pod's candidates
 MOST_ENTRIES = 4096  # variables, mounts and objects, in all of a container's winners
+_ANY_OTHER = ""  # stands for the containers that nothing mentions
 _RANK = attrgetter("rank")
 _Slot = tuple[str, str | None]
 
@@ -76,7 +77,7 @@ class Selection:
 
     @cached_property
     def _usual_choice(self) -> Choice:
-        return _choose(self._for_all_containers, (), self)
+        return _choose(_strongest(self._for_all_containers, _ANY_OTHER), (), self)
 
     @property
     def memory(self) -> int:
@@ -90,8 +91,8 @@ class Selection:
     def _choice_by_name(self, container: str) -> Choice:
         if container in self.asked.skip_containers:
             return _choose((), (), self)
-        possible = self._for_all_containers + _strongest(self._for_one_container.get(container, ()))
-        rivals = tuple(each for each in possible if container not in each.skip_containers)
+        its_own = self._for_one_container.get(container, ())
+        rivals = _strongest(self._for_all_containers, container) + _strongest(its_own, container)
         return _choose(rivals, tuple(each for each in rivals if container in each.withheld_from), self)
 
     def verdicts(self, container: str) -> Iterator[Verdict]:
@@ -120,11 +121,14 @@ def select(candidates: tuple[Candidate, ...], asked: Annotations, context: PodCo
     return Selection(tuple(by_origin.values()), asked, context)
 
 
-def _strongest(ranked: Iterable[Candidate]) -> tuple[Candidate, ...]:
-    """Every Mount bundle, and for each other slot the few that can win or tie."""
+def _strongest(ranked: Iterable[Candidate], container: str | None = None) -> tuple[Candidate, ...]:
+    """Every Mount bundle, and for each other slot the few that can win or tie: for that container, or for any."""
     kept, seen = [], Counter[_Slot]()
     for candidate in ranked:
-        seen[candidate.slot] += not candidate.skip_containers  # one that skips a container leaves it to the weaker
+        if container in candidate.skip_containers:
+            continue
+        # One that skips a container leaves it to the weaker.
+        seen[candidate.slot] += container is not None or not candidate.skip_containers
         if candidate.type == "mount" or seen[candidate.slot] <= _MOST_TIES:
             kept.append(candidate)
     return tuple(kept)

@@ -149,3 +149,15 @@ def referring_to(text):
 def test_what_doctor_finds(spec, fixes):
     (identity,) = Admitter(token("a", **spec)).state.catalog
     assert [finding.fix for finding in check_variables("Identity shop/a", identity)] == fixes
+
+
+@pytest.mark.parametrize("name", ["app", "c0"])
+def test_no_more_objects_compete_for_a_container_because_they_skip_others(name):
+    def ties(skipping):
+        tokens = [
+            resource("Identity", f"t{n:03}", podSelector={}, token={"audience": "a"}, skipContainers=skipping(n))
+            for n in range(100)
+        ]
+        return Admitter(*tokens).admit(pod(containers=[container(name)])).warnings[-1]
+
+    assert ties(lambda n: [f"c{n}"]) == ties(lambda _: []) == "And 15 more warnings."

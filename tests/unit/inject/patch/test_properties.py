@@ -26,6 +26,7 @@ TYPES = [
     ("CABundle", {"usage": "Mount", "secret": {"name": "tls"}}),
     ("Identity", {"certificate": {"secret": {"name": "tls"}}}),
     ("Identity", {"token": {"audience": "vault"}}),
+    ("Identity", {"token": {"audience": "bus"}, "purpose": "bus"}),
     ("Identity", {"aws": {"roleARN": "arn:aws:iam::111122223333:role/a", "region": "eu-west-1"}}),
     ("ClusterIdentity", {"aws": {"roleARN": "arn:aws:iam::111122223333:role/b", "audience": "other"}}),
     ("Identity", {"gcp": {"workloadIdentityProvider": "projects/1/locations/l/workloadIdentityPools/p/providers/k"}}),
@@ -42,6 +43,8 @@ def configurations(draw, gentle=False):
     optional = {
         "mountPath": st.sampled_from(PATHS),
         "containers": some(CONTAINERS).filter(bool),
+        "skipContainers": some(CONTAINERS, 1),
+        "skipEnv": some(VARIABLES, 2),
         "env": some(VARIABLES, 2).map(lambda names: [{"name": name, "value": "ours"} for name in names]),
     }
     if not gentle:
