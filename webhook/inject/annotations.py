@@ -120,7 +120,7 @@ def _read(relevant: tuple[tuple[str, str], ...], account: ServiceAccount, clouds
         return listed
 
     system_store = on_pod.get(names.SYSTEM_STORE, account.annotations.get(names.SYSTEM_STORE, "true")).strip().lower()
-    unclear = f'The {asked_by(names.SYSTEM_STORE)} has no effect. It takes "true" or "false".'
+    unclear = f'The {asked_by(names.SYSTEM_STORE)} does not turn the store off. It takes "true" or "false".'
     lists = {family: entries(family.annotation, MOST_NAMES) for family in (BUNDLES, IDENTITIES)}
     return Annotations(
         account=account,

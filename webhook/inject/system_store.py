@@ -55,9 +55,10 @@ def _at_or_above(*files: str) -> frozenset[str]:
 
 # A mount at one of these paths would cover a file of the store, or be covered by ours, or have to hold ours.
 _PEM_PATHS = _at_or_above(*PEM_FILES, *_PEM_LINKS)
-JAVA_PATHS = _at_or_above(*JAVA_FILES, *_JAVA_LINKS) - _PEM_PATHS
+_JAVA_PATHS = _at_or_above(*JAVA_FILES, *_JAVA_LINKS) - _PEM_PATHS
+_STORE_PATHS = _PEM_PATHS | _JAVA_PATHS
 # Of those, the ones at which a container mounts something else than CAs.
-GENERAL_PATHS = _at_or_above("/etc", "/lib", "/usr/lib", "/usr/share", "/var/lib")
+_GENERAL_PATHS = _at_or_above("/etc", "/lib", "/usr/lib", "/usr/share", "/var/lib")
 
 # A container that mounts a CA in one of these is going to rebuild its store, which our mounts would prevent.
 _SOURCE_DIRECTORIES = (
@@ -68,12 +69,27 @@ _SOURCE_DIRECTORIES = (
     "/usr/share/pki/",
 )
 
-
-def is_in_pem_store(path: str) -> bool:
-    """Of a mount's canonical path."""
-    return path in _PEM_PATHS or path.startswith(_SOURCE_DIRECTORIES)
+# Stores that can be anywhere, so only their endings tell. A JDK's may be a link to the distribution's.
+_IN_A_JDK = "/lib/security/cacerts/", "/lib/security/jssecacerts/", "/lib/security/"
+_PAM_MODULES = "/lib/security/", "/usr/lib/security/"
+_IN_CERTIFI = "/certifi/cacert.pem/"
+_ENDINGS = *_IN_A_JDK, _IN_CERTIFI
 
 
 @lru_cache(maxsize=256)  # every mount of every pod is looked up here
-def is_in_store(path: str) -> bool:
-    return is_in_pem_store(path) or path in JAVA_PATHS
+def may_be_in_a_store(path: str) -> bool:
+    """Like those below, it takes a mount's canonical path."""
+    return path in _STORE_PATHS or path.startswith(_SOURCE_DIRECTORIES) or path.endswith(_ENDINGS)
+
+
+def is_in_pem_store(path: str) -> bool:
+    return path in _PEM_PATHS or path.startswith(_SOURCE_DIRECTORIES)
+
+
+def is_in_java_store(path: str) -> bool:
+    return path in _JAVA_PATHS or (path.endswith(_IN_A_JDK) and path not in _PAM_MODULES)
+
+
+def holds_pem_roots(path: str) -> bool:
+    """Whether a mount there is probably meant to make programs trust a CA."""
+    return (is_in_pem_store(path) and path not in _GENERAL_PATHS) or path.endswith(_IN_CERTIFI)

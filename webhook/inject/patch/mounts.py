@@ -19,7 +19,7 @@ from webhook.inject.patch.volumes import Volumes
 from webhook.inject.paths import MOVED_ROOT
 from webhook.inject.pod import Container, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
-from webhook.inject.system_store import is_in_store
+from webhook.inject.system_store import may_be_in_a_store
 from webhook.resources.common import MOUNT_ROOT
 from webhook.resources.names import OUR_PREFIX
 from webhook.resources.text import quote
@@ -133,7 +133,7 @@ def patch_mounts(
             result.earlier[index] = mount
         elif (place := canonical(mount.mount_path)).startswith(our_paths) or place in spellings:
             is_near = True
-        elif is_in_store(place):
+        elif may_be_in_a_store(place):
             has_own_store = True
 
     wanted = plan.mounts

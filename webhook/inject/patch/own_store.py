@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from webhook.inject.patch.operations import Draft, Note
 from webhook.inject.patch.plan import Plan, PlannedMount
 from webhook.inject.pod import Container, VolumeMount
-from webhook.inject.system_store import GENERAL_PATHS, JAVA_FILES, JAVA_PATHS, is_in_pem_store
+from webhook.inject.system_store import JAVA_FILES, holds_pem_roots, is_in_java_store, is_in_pem_store
 from webhook.inject.types.bundle import JAVA_VARIABLE
 from webhook.resources import names
 from webhook.resources.text import quote
@@ -43,8 +43,8 @@ def _overridden(container: Container, plan: Plan, own: Mapping[str, str]) -> Ite
     """Programs prefer our variables to the store, so they stop trusting what the container has put there."""
     kept = {each.name for each in set(container.env or ()).difference(plan.entries)} - plan.displaced
     ours = {each.entry.name for each in plan.variables if each.names_a_file} - (kept - {JAVA_VARIABLE})
-    with_pem = [mount for path, mount in own.items() if is_in_pem_store(path) and path not in GENERAL_PATHS]
-    with_java = [mount for path, mount in own.items() if path in JAVA_PATHS]
+    with_pem = [mount for path, mount in own.items() if holds_pem_roots(path)]
+    with_java = [mount for path, mount in own.items() if is_in_java_store(path)]
     for mounts, variables in ((with_pem, _PEM_VARIABLES), (with_java, (JAVA_VARIABLE,))):
         if mounts and (in_force := [name for name in variables if name in ours]):
             yield (
@@ -57,7 +57,7 @@ def _beside(store: tuple[PlannedMount, ...], mounts: Mapping[str, str]) -> tuple
     """What is left of the store beside these mounts, and why."""
     if mount := next((mount for path, mount in mounts.items() if is_in_pem_store(path)), None):
         return (), f"leaves the system store alone, because of {mount}"
-    if mount := next((mount for path, mount in mounts.items() if path in JAVA_PATHS), None):
+    if mount := next((mount for path, mount in mounts.items() if is_in_java_store(path)), None):
         without_java = tuple(each for each in store if each.usual.mount.mount_path not in JAVA_FILES)
         return without_java, f"leaves Java's cacerts alone, because of {mount}"
     return store, ""

@@ -11,7 +11,7 @@ from webhook.inject.patch.record import mark, version_of
 from webhook.inject.paths import MOVED_ROOT, canonical_form
 from webhook.inject.pod import EnvVar, SecretKeyRef, ValueFrom, VolumeMount
 from webhook.inject.refusal import Cause, Refusal
-from webhook.inject.system_store import is_in_store
+from webhook.inject.system_store import may_be_in_a_store
 from webhook.inject.types import SECRET_VARIABLES
 from webhook.resources import names
 from webhook.resources.core import Json
@@ -121,7 +121,7 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         optional=tuple(each for each in with_mounts if each.unneeded_with),
         trust=trust,
         system_store=_prepare(trust, windows).system_store if trust else (),
-        mounts_in_store=any(map(is_in_store, paths)),
+        mounts_in_store=any(map(may_be_in_a_store, paths)),
         paths=(*paths, "/run/") if "/var/" in paths else paths,
         spellings="".join(each.path + each.spelled for each, _ in placed),
         variables=ordered,

@@ -122,14 +122,26 @@ def test_it_makes_way_for_a_containers_own_mount(path, policy):
     )
 
 
-@pytest.mark.parametrize("path", [DEBIAN_JAVA, "/etc/ssl/certs/java", "/etc/pki/java/cacerts"])
+IN_A_JDK = ["/opt/java/openjdk/lib/security/cacerts", "/jre/lib/security/jssecacerts", "/opt/jdk/lib/security"]
+
+
+@pytest.mark.parametrize("path", [DEBIAN_JAVA, "/etc/ssl/certs/java", "/etc/pki/java/cacerts", *IN_A_JDK])
 def test_a_containers_own_cacerts_costs_it_only_javas_files(path):
     answer = SYSTEM.admit(with_mounts({path: "config-file"}))
     assert set(store(answer.pod).values()) == {"ca.crt"}
     assert ["JAVA_TOOL_OPTIONS" in answer.warnings[0], "Java's cacerts" in answer.warnings[1]] == [True, True]
 
 
-@pytest.mark.parametrize("path", ["/etc/ssl/certs/own.pem", "/etc/ssl/private", "/etc/pki/app", "/var/lib/data"])
+def test_a_mount_over_certifis_roots_gets_the_warning_and_the_store():
+    answer = SYSTEM.admit(with_mounts({"/usr/local/lib/python3.13/site-packages/certifi/cacert.pem": "config-file"}))
+    (warning,) = answer.warnings
+    assert "REQUESTS_CA_BUNDLE, so programs may stop trusting" in warning
+    assert store(answer.pod) == store(SYSTEM.inject(pod()))
+
+
+@pytest.mark.parametrize(
+    "path", ["/etc/ssl/certs/own.pem", "/etc/ssl/private", "/etc/pki/app", "/var/lib/data", "/lib/security"]
+)
 def test_a_mount_beside_the_store_changes_nothing(path):
     answer = SYSTEM.admit(with_mounts({path: "config"}))
     assert (store(answer.pod), answer.warnings) == (store(SYSTEM.inject(pod())), [])
