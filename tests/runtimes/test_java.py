@@ -53,9 +53,12 @@ def truststore_of(injected):
 
 
 @pytest.mark.parametrize(
-    "options", [[], ["-Djavax.net.ssl.trustStorePassword=another", "-Djavax.net.ssl.trustStoreType=JKS"]]
+    "settings",
+    [{}, {"Type": "JKS", "Password": "another"}, {"Type": "PKCS12", "Password": "changeit"}],
+    ids=["none", "a program's", "a pod's of version 0.1"],
 )
-def test_it_trusts_the_ca_whatever_password_and_type_the_program_sets(jdk, fetch, injected, options):
+def test_it_trusts_the_ca_whatever_password_and_type_are_set(jdk, fetch, injected, settings):
+    options = (f"-Djavax.net.ssl.trustStore{name}={value}" for name, value in settings.items())
     assert fetch(jdk, CORPORATE, *options, env=injected) == PAGE
 
 
