@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from webhook.controllers.pods.rollouts import Rollouts
@@ -48,7 +50,7 @@ class Due:
     changes: dict[str, Change] = field(default_factory=dict)  # by object, as in a pod's record
     holds_others: set[str] = field(default_factory=set)
     identity: str | None = None  # whose certificate is in its last third
-    certificate: int = 0  # when the oldest pod with such a certificate was created
+    certificate: int = 0  # when the youngest pod with such a certificate was created
     pods: dict[str, int] = field(default_factory=dict)  # when each was created
 
 
@@ -111,22 +113,27 @@ class Survey:
         async for group in paced(self._rollouts.pods.having(identity.key)):
             is_served = self._rollouts.usages.serves(identity, group.like.namespace)
             if is_served and group.created and group.like.owner and restarts_for(identity, group.like.restart):
-                name, created = min(group.created.items(), key=lambda pod: pod[1])
-                if await self._is_expiring(identity, group.like.namespace, name, created) and (
-                    due := await self._due_for(group)
-                ):
-                    due.identity, due.certificate = str(identity.origin), min(due.certificate or created, created)
-                    due.pods[name] = created
+                pods = await self._expiring_in(group, identity)
+                if pods and (due := await self._due_for(group)):
+                    # The youngest counts, as the oldest may be one that never ends, on a node that is lost.
+                    due.identity, due.certificate = str(identity.origin), max(due.certificate, *pods.values())
+                    due.pods |= pods
 
-    async def _is_expiring(self, identity: Resource, namespace: str, pod: str, created: int) -> bool:
+    async def _expiring_in(self, group: PodGroup, identity: Resource) -> dict[str, int]:
         """Only if a new pod would get a better certificate, or the restarts would never end."""
-        if not self._validities or not (issued := issued_spec(identity)):
-            return False
+        if not (validities := self._validities) or not (issued := issued_spec(identity)):
+            return {}
+        namespace, pods = group.like.namespace, sorted(group.created.items(), key=itemgetter(1))
         account, now = "", time.time()
         if issued.delivery == "Secret":
-            account = await self._read(namespace, (pod, created), lambda: self._account_of(namespace, pod)) or ""
-        own, new = (self._validities.for_pod(issued, namespace, account, at) for at in (created, now - _CLOCK_SECONDS))
-        return bool(own and new and own.last_third <= now < new.last_third and own.not_after < new.not_after)
+            account = await self._read(namespace, pods[0], lambda: self._account_of(namespace, pods[0][0])) or ""
+        new = validities.for_pod(issued, namespace, account, now - _CLOCK_SECONDS)
+
+        def is_expiring(pod: tuple[str, int]) -> bool:
+            own = validities.for_pod(issued, namespace, account, pod[1])
+            return bool(own and new and own.last_third <= now < new.last_third and own.not_after < new.not_after)
+
+        return dict(takewhile(is_expiring, pods))
 
     async def _account_of(self, namespace: str, name: str) -> str:
         pods = self._state.client.items(apis.PODS.path(namespace), StoredPod, fieldSelector=f"metadata.name={name}")

@@ -54,7 +54,7 @@ class Restart(Struct, frozen=True, rename="camel", omit_defaults=True):
     holds_others: tuple[str, ...] = ()  # those of them for which its failure counts in other namespaces
     identity: str | None = None  # whose certificate it was for
     contents: dict[str, str] = {}  # of each object that this restart, or an earlier one, was for
-    certificate: int = 0  # when the last pod that was replaced for its certificate had been created
+    certificate: int = 0  # pods that were created up to then have had their restart for a certificate
     failure: str | None = None
     failed_at: datetime | None = None
 

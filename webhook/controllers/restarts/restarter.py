@@ -22,6 +22,7 @@ from webhook.resources.text import InputError
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
+_CLOCK_SECONDS = 60  # how far the API server's clock, which dates the pods, may be behind ours
 
 
 class NotYet(Exception):
@@ -77,6 +78,9 @@ class Restarter:
 
     async def _send(self, restart: Restart, last: Restart | None) -> None:
         if workload := await self._not_restarted(restart):
+            if why := workload.against_restart:  # the checks may be an earlier leader's, and long ago
+                self._take_back(restart, last)
+                raise Obstacle(why)
             try:
                 await restart_workload(self._client, workload, restart.at)
             except ApiError as error:
@@ -115,15 +119,19 @@ def _restart_for(due: Due, restartable: Restartable, last: Restart | None) -> Re
     identity = due.identity if due.identity in given else None
     if not changes and not identity:
         raise Obstacle(f"its new pods would not get {due.identity or min(due.changes)}. Run: identity-webhook audit")
+    now = datetime.now(UTC)
+    # It is for the younger pods too. If it gets stuck, they must not each bring another.
+    certificate = max(due.certificate, int(now.timestamp()) - _CLOCK_SECONDS) if identity else 0
+    unfinished = last.changes if last and last.state == "Failed" else ()  # if this fails too, they stay stopped
     return Restart(
         due.workload,
         restartable.workload.metadata.uid,
         restartable.workload.restarted_at,
-        datetime.now(UTC),
+        now,
         "Sending",
-        changes=tuple(changes),
+        changes=tuple(dict.fromkeys([*changes, *unfinished])),
         holds_others=tuple(due.holds_others & changes.keys()),
         identity=identity,
         contents=(last.contents if last else {}) | changes,
-        certificate=due.certificate if identity else last.certificate if last else 0,
+        certificate=max(certificate, last.certificate if last else 0),
     )
