@@ -61,9 +61,7 @@ def test_a_selector_follows_objects_that_come_change_and_go(cluster, kind):
 
     for name in ("first", "third"):
         cluster.api.delete(kind, name, namespace)
-    # A deleted object can first be reported as one that lacks the key.
-    message = f"No {kind} in namespace"
-    eventually(lambda: message in objects.ready(cluster.settle(applied, False, "SourceMissing"))["message"])
+    assert f"No {kind} in namespace" in objects.ready(cluster.settle(applied, False, "SourceMissing"))["message"]
     wait_for_copy(cluster, applied, namespace, first)
 
 
