@@ -25,6 +25,7 @@ from tests.harness.waiting import eventually
 MOST_MIB = 25
 _PODS_EACH, _WORKLOADS_EACH = 10, 25  # in a workload, and in a namespace
 _IN_A_TRANSACTION = 100
+_REVIEWS = 100  # at least one for each connection
 _TRIM_SECONDS = 11  # the webhook gives freed memory back every 10
 _PATIENCE = 600
 
@@ -34,7 +35,7 @@ def measure(settings):
     with installed(settings.directory, audit=True, yielding=True) as installation:
         namespaces = [f"team-{index}" for index in range(count // _PODS_EACH // _WORKLOADS_EACH)]
         bundle, model = _prepare(installation, namespaces)
-        reviews = [review(pods.pod(pods.MEDIUM, n, namespaces[0], "default"), TRUST_CHANGE) for n in range(20)]
+        reviews = [review(pods.pod(pods.MEDIUM, n, namespaces[0], "default"), TRUST_CHANGE) for n in range(_REVIEWS)]
         with Relay(installation.control_plane.port) as relay:
             flag = f"--kubeconfig={installation.kubeconfig_through(relay)}"
             before = _leaders_mib(installation, flag, bundle, "0/0")
