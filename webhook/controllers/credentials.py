@@ -7,7 +7,7 @@ from msgspec import structs
 
 from webhook.controllers.issuer.identities import IssuedIdentity
 from webhook.controllers.resources import ResourceController
-from webhook.controllers.secret_contents import NO_GRANT_RETRY_SECONDS
+from webhook.controllers.secret_contents import NO_GRANT_RETRY_SECONDS, SecretValues
 from webhook.controllers.sync import Desired, Written, summary
 from webhook.controllers.sync.publisher import Outcome
 from webhook.controllers.sync.status import StatusUpdate
@@ -62,8 +62,9 @@ class CredentialsController(ResourceController):
         try:
             if secrets.names:
                 values = await self._read_source(resource, spec)
+                by_key = values.by_key if values else {}
                 for name in secrets.names:
-                    data = _for_operator(spec.azure, values) if spec.azure and name == secrets.for_operator else values
+                    data = _for_operator(spec.azure, by_key) if spec.azure and name == secrets.for_operator else by_key
                     desired.objects.append((DesiredObject.exactly("Secret", name, data), secrets.namespaces))
             elif spec.needed_secret:  # pods mount an Identity's own Secret, whether or not we may read it
                 values = await self.secret_contents.read_if_allowed(resource.key, *spec.needed_secret)
@@ -115,15 +116,15 @@ class CredentialsController(ResourceController):
         # No pod is injected in our own namespace, where we may create a Secret but not update or delete one.
         return [name for name in await self.served_namespaces(resource) if name != self.state.home]
 
-    async def _read_source(self, resource: Resource, spec: IdentitySpec) -> dict[str, bytes]:
+    async def _read_source(self, resource: Resource, spec: IdentitySpec) -> SecretValues | None:
         if not spec.needed_secret:
-            return {}
+            return None
         name, keys = spec.needed_secret
-        values = await self.observer.read_keys(
+        values = await self.secret_contents.read(
             resource.key, ObjectRef("Secret", self.state.home_of(resource), name), keys
         )
         may_be_empty = spec.azure and spec.azure.secret and spec.azure.secret.password_key
-        if empty := [key for key, value in values.items() if not value and key != may_be_empty]:
+        if empty := [key for key, value in values.by_key.items() if not value and key != may_be_empty]:
             raise NotReady(Reason.SOURCE_INVALID, f"Key {quote(min(empty))} of Secret {quote(name)} is empty.")
         return values
 

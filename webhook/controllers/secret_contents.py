@@ -2,13 +2,13 @@
 
 import asyncio
 import base64
-import hashlib
+import hmac
 import sys
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import structs
@@ -22,12 +22,22 @@ from webhook.resources.core import Object
 from webhook.resources.identity import IdentitySpec
 from webhook.resources.kinds import Key
 from webhook.resources.status import IdentityStatus, NotReady, Status, timestamp
-from webhook.state.state import ObjectRef
+from webhook.state.state import ObjectMissing, ObjectRef
 
 S = TypeVar("S", bound=Status)
 
 NO_GRANT_RETRY_SECONDS = 300  # most namespaces will never have one
 _OPENING_SECONDS = 5
+
+
+class SecretValues(NamedTuple):
+    by_key: dict[str, bytes]
+    uid: str  # of their Secret
+
+    @property
+    def digest(self) -> str:
+        """Status and pods show it. Without the UID, their readers could try out guesses at a password."""
+        return hmac.new(self.uid.encode(), msgspec.json.encode(self.by_key, order="sorted"), "sha256").hexdigest()[:16]
 
 
 class SecretContents:
@@ -36,7 +46,12 @@ class SecretContents:
         self._denied_until: dict[str, float] = {}  # by namespace
         self._opening = asyncio.Lock()
 
-    async def read_if_allowed(self, reader: Key, name: str, keys: Collection[str]) -> dict[str, bytes] | None:
+    async def read(self, reader: Key, ref: ObjectRef, keys: Collection[str]) -> SecretValues:
+        if (found := await self._observer.read(reader, ref)) is None:
+            raise ObjectMissing(ref)
+        return SecretValues(ref.values_in(found, keys), found.metadata.uid)
+
+    async def read_if_allowed(self, reader: Key, name: str, keys: Collection[str]) -> SecretValues | None:
         """For a Secret that pods mount as it is. They need nothing of us, so nothing here makes it unready."""
         namespace, now = reader.namespace, time.monotonic()
         if now < self._denied_until.get(namespace, 0):
@@ -44,7 +59,7 @@ class SecretContents:
         try:
             # Following it without a grant would ask for one every few seconds.
             await self._observer.client.find(SECRETS.path(namespace, name), Object)
-            return await self._observer.read_keys(reader, ObjectRef("Secret", namespace, name), keys)
+            return await self.read(reader, ObjectRef("Secret", namespace, name), keys)
         except NotReady:
             return None
         except ApiError as error:
@@ -55,7 +70,7 @@ class SecretContents:
         return None
 
     async def of_identity(
-        self, spec: IdentitySpec, values: Mapping[str, bytes] | None, last: IdentityStatus
+        self, spec: IdentitySpec, values: SecretValues | None, last: IdentityStatus
     ) -> IdentityStatus:
         """A status with only these facts. `values` is None if they could not be read."""
         if not spec.needed_secret:
@@ -65,7 +80,7 @@ class SecretContents:
             return status
         if status.secret_digest == last.secret_digest and last.not_after:
             return structs.replace(status, not_before=last.not_before, not_after=last.not_after)
-        if (leaf := await self._certificate(spec, values)) is None:
+        if (leaf := await self._certificate(spec, values.by_key)) is None:
             return status
         return structs.replace(status, not_before=timestamp(leaf.not_before), not_after=timestamp(leaf.not_after))
 
@@ -92,10 +107,8 @@ class SecretContents:
                     child.kill()
 
 
-def with_contents(status: S, values: Mapping[str, bytes] | None, last: Status) -> S:
+def with_contents(status: S, values: SecretValues | None, last: Status) -> S:
     """While they cannot be read, the last digest stands, or every pod would be out of date."""
     if values is None:
         return structs.replace(status, secret_digest=last.secret_digest, contents_unknown=True)
-    # Of all values together, so that nobody can try out a password without the key that it opens.
-    digest = hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:16]
-    return structs.replace(status, secret_digest=digest)
+    return structs.replace(status, secret_digest=values.digest)
