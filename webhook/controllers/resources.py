@@ -86,18 +86,23 @@ class ResourceController(ABC):
         key, name = resource.key, resource.generated_name
         await self.observer.follow(key)  # to know its copies
         self.rollouts.usages.note(resource, served)
-        # Only a copy tells of a namespace that left while nobody led. One that turns up later is a forgery.
+        made = paced(self.observer.made_for(key))
+        copies = {ref.namespace async for ref, each in made if ref.name == name and not each.is_deleting}
+        # Only a copy tells of a namespace that left while nobody led. One that turns up later is a forgery, which we
+        # delete, though a finalizer may keep it for the next leader.
         if key not in self._seen_before and resource.status.ready:
-            copies = [ref.namespace async for ref, _ in paced(self.observer.made_for(key)) if ref.name == name]
             self.rollouts.usages.note(resource, copies)
         self._seen_before.add(key)
         held = await self.rollouts.held(resource)
-        return held, [
+        former = {
             each
-            for each in sorted(held.former_namespaces.difference(served))
-            if self.is_active(each)
-            and (each in held.namespaces or self.observer.has_copy(key, ObjectRef("ConfigMap", each, name)))
-        ]
+            for each in held.former_namespaces
+            if each in held.namespaces or self.observer.has_copy(key, ObjectRef("ConfigMap", each, name))
+        }
+        # These have not left: one has come back since `served` was worked out, or only the issuer excludes it.
+        if unserved := {each for each in copies.difference(served) if self.rollouts.usages.serves(resource, each)}:
+            former |= self.rollouts.pods.may_have(key, unserved)
+        return held, sorted(filter(self.is_active, former.difference(served)))
 
     def is_active(self, name: str) -> bool:
         namespace = self.state.namespaces.get(name)

@@ -5,20 +5,27 @@ import hashlib
 import json
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from webhook.bundles.files import LARGEST_BUNDLE, Contents
+from webhook.controllers.bundles import BundleController
 from webhook.controllers.copies import files_for
+from webhook.controllers.pods.rollouts import Rollouts
 from webhook.controllers.pods.running import RunningPods
 from webhook.controllers.pods.usage import Usages
+from webhook.controllers.secret_contents import SecretContents
+from webhook.controllers.sync.data_watch import Generated
+from webhook.controllers.sync.status import Statuses
 from webhook.inspection.contents import PresentContents, seconds
 from webhook.pki.read import public_roots
 from webhook.resources import names
-from webhook.resources.core import Metadata, Namespace, Object
+from webhook.resources.core import DataObject, Metadata, Namespace, Object
 from webhook.resources.kinds import CLUSTER_CA_BUNDLE
 from webhook.resources.parse import parse
 from webhook.state.cluster import ClusterState
+from webhook.state.state import ObjectRef
 
 EARLY, CREATED, BETWEEN, CHANGED, LATE = (f"2026-01-0{day}T00:00:00Z" for day in range(1, 6))
 
@@ -74,8 +81,8 @@ def cluster_of(**opted_in):
 def test_a_namespace_with_huge_records_costs_only_itself():
     _, pods, usages = cluster_of(shop="enabled", hostile="disabled")
     resource = corp({"digest": "new", "firstRevision": FIRST})
-    for number in range(20):
-        pods.put(pod("hostile", f"pod-{number}", {f"ClusterCABundle/{number}-{each}": "" for each in range(4000)}))
+    for number in range(80):
+        pods.put(pod("hostile", f"pod-{number}", {f"ClusterCABundle/{number}-{each}": "" for each in range(500)}))
     pods.put(pod("shop", "web", {"ClusterCABundle/corp": "new"}))
     assert {group.like.namespace for group in pods.unread} == {"hostile"}
     usage = asyncio.run(usages.of(resource))
@@ -84,6 +91,76 @@ def test_a_namespace_with_huge_records_costs_only_itself():
     for name in list(pods.known()):
         pods.remove(name)
     assert (pods.groups, pods.unread, list(pods.namespaces)) == ({}, [], [])
+
+
+def test_a_record_that_no_real_pod_has_is_not_gone_through_and_concerns_only_its_namespace():
+    pods, told = RunningPods(None), []
+    pods.on_unread.append(told.append)
+    pods.on_any_change.append(lambda: told.append("all"))
+    for _ in range(2):
+        pods.put(pod("hostile", "pod", {f"Identity/{each}": "" for each in range(12000)}))
+    assert (len(pods.unread), told) == (1, ["hostile"])
+
+
+def test_a_pod_that_changes_while_the_pods_are_counted_is_still_out_of_date(monkeypatch):
+    _, pods, usages = cluster_of(shop="enabled")
+    web = pod("shop", "web", {"ClusterCABundle/corp": "old"})
+    pods.put(web)
+
+    async def annotated_during_a_rest(items):
+        for item in items:
+            web.metadata.annotations[names.RESTART] = "Never"
+            pods.put(web)
+            yield item
+
+    monkeypatch.setattr("webhook.controllers.pods.usage.paced", annotated_during_a_rest)
+    assert asyncio.run(usages.of(corp({"digest": "new", "firstRevision": FIRST}))).outdated == {"shop": 1}
+
+
+def test_pods_are_not_called_followed_once_the_watch_has_long_been_silent(monkeypatch):
+    pods = RunningPods(None)
+    pods.listed()
+    assert pods.is_current
+    monkeypatch.setattr(pods, "age", lambda: 90)
+    assert not pods.is_current
+
+
+def kept_by_a_new_leader(label, *, with_pod=True, is_deleting=False):
+    """Of one namespace, which is not served but has a copy."""
+    state, pods, usages = cluster_of(shop=label)
+    ready = {"type": "Ready", "status": "True", "reason": "Synced", "message": ""}
+    resource = corp({"firstRevision": FIRST, "conditions": [ready]})
+    copy = ObjectRef("ConfigMap", "shop", resource.generated_name), Generated("1", resource.key, is_deleting, False)
+    observer = SimpleNamespace(follow=lambda _: asyncio.sleep(0), made_for=lambda _: [copy], has_copy=lambda *_: True)
+    if with_pod:
+        pods.put(pod("shop", "web", {"ClusterCABundle/corp": ""}))
+    pods.listed()
+
+    async def kept():
+        controller = BundleController(state, observer, Rollouts(usages, Statuses(None)))
+        return (await controller.held_by_pods(resource, []))[1]
+
+    return asyncio.run(kept())
+
+
+def test_a_copy_that_only_a_finalizer_holds_does_not_show_that_a_namespace_once_had_the_bundle():
+    assert kept_by_a_new_leader("disabled") == ["shop"]
+    assert kept_by_a_new_leader("disabled", is_deleting=True) == []
+
+
+def test_a_mounted_copy_stays_in_a_namespace_that_is_not_served_and_has_not_left():
+    assert kept_by_a_new_leader("enabled") == ["shop"]
+    assert kept_by_a_new_leader("enabled", with_pod=False) == []
+
+
+def test_a_secrets_digest_cannot_be_worked_out_from_a_guess_alone():
+    def digest(uid, password):
+        secret = DataObject(Metadata("db", "shop", uid), string_data={"password": password})
+        contents = SecretContents(SimpleNamespace(read=lambda *_: asyncio.sleep(0, secret)))
+        return asyncio.run(contents.read(None, ObjectRef("Secret", "shop", "db"), ["password"])).digest
+
+    assert digest("one", "weak") == digest("one", "weak")
+    assert len({digest("one", "weak"), digest("two", "weak"), digest("one", "other")}) == 3
 
 
 def test_nothing_is_released_until_every_pod_from_before_the_change_has_been_seen():

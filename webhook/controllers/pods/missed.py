@@ -43,7 +43,7 @@ class MissedPods:
 
     async def run(self) -> None:
         metrics.PODS_MISSED.samples = lambda: [((namespace,), n) for namespace, n in self._counts.items()]
-        metrics.PODS_FOLLOWED.samples = lambda: [((), self._pods.is_following)]
+        metrics.PODS_FOLLOWED.samples = lambda: [((), self._pods.is_current)]
         try:
             await self._queue.run()
         finally:

@@ -38,6 +38,7 @@ class Rollouts:
         self.is_reconciling: Callable[[Key], bool] = lambda key: False
         statuses.additions.append(self._counted)
         self.pods.on_change.append(self._look_soon)
+        self.pods.on_unread.append(self._look_within)
         self.pods.on_any_change.append(self._look_at_all)
 
     async def outdated(self, resource: Resource) -> AsyncIterator[tuple[PodGroup, list[str]]]:
@@ -70,6 +71,10 @@ class Rollouts:
     def _look_soon(self, key: Key) -> None:
         if key in self._progress:
             self.queue.add_after(key, _LOOK_SECONDS)
+
+    def _look_within(self, namespace: str) -> None:
+        for key in self.usages.possible_in(namespace):
+            self._look_soon(key)
 
     def _look_at_all(self) -> None:
         for key in self._progress:

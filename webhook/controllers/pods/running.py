@@ -25,7 +25,9 @@ NOT_ALLOWED = "The webhook may not list and watch pods, so it counts none and de
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _DENIED_RETRY_SECONDS = 15
+_STALE_SECONDS = 60
 _LONGEST_ENTRY = 400  # of a record: a kind, a name, a digest and a revision
+_MOST_ENTRIES = 512  # in a record. Going through thousands at each change of a pod would hold up admissions
 _ASKING = names.CA_BUNDLES, names.IDENTITIES, names.SKIP_CONTAINERS
 
 
@@ -37,7 +39,7 @@ class Likeness(NamedTuple):
     restart: str | None = None  # its annotation
     got: tuple[tuple[Key, str], ...] = ()  # from its record
     selected_by: bytes = b""  # of a pod that has no record and might have had one: its labels and what it asks for
-    is_unread: bool = False  # its namespace is over its limit, so it may have anything
+    is_unread: bool = False  # its record is too long or its namespace is over its limit, so it may have anything
 
     @property
     def memory(self) -> int:
@@ -68,6 +70,7 @@ class RunningPods(Watch[Object]):
         self.groups: dict[Likeness, PodGroup] = {}
         self.on_change: list[Callable[[Key], None]] = []  # a pod that got this resource has come, gone or changed
         self.on_unrecorded: list[Callable[[str], None]] = []  # or one that may have been missed, in this namespace
+        self.on_unread: list[Callable[[str], None]] = []  # or one that may have anything, in this namespace
         self.on_any_change: list[Callable[[], None]] = []  # anything may have
         self._pods: dict[str, dict[str, PodGroup]] = {}  # by namespace and name
         self._by_key: dict[Key, set[PodGroup]] = {}
@@ -77,9 +80,19 @@ class RunningPods(Watch[Object]):
     def is_following(self) -> bool:
         return self.synced.is_set() and not self.is_denied
 
+    @property
+    def is_current(self) -> bool:
+        """Its watch can also fail long after the first list."""
+        return self.is_following and self.age() < _STALE_SECONDS
+
     def having(self, key: Key) -> list[PodGroup]:
         """By their own word: a record may be forged, in any namespace."""
         return list(self._by_key.get(key, ()))
+
+    def may_have(self, key: Key, namespaces: set[str]) -> set[str]:
+        """Those of the namespaces where a pod may have the resource."""
+        in_use = (group.like.namespace for group in self.having(key) + self.unread)
+        return namespaces.intersection(in_use) if self.is_following else namespaces
 
     @property
     def namespaces(self) -> Iterable[str]:
@@ -100,7 +113,7 @@ class RunningPods(Watch[Object]):
             return
         self.remove((like.namespace, metadata.name))
         if like not in self.groups and not self._budget.has_room(like.namespace, like.memory):
-            like = Likeness(like.namespace, got=((_ANY, ""),), is_unread=True)
+            like = _unread(like.namespace)
         group = self.groups.get(like) or self._new_group(like)
         group.created[metadata.name] = created
         self._pods.setdefault(like.namespace, {})[metadata.name] = group
@@ -151,8 +164,8 @@ class RunningPods(Watch[Object]):
 
     def _tell(self, group: PodGroup) -> None:
         if group.like.is_unread:
-            if len(group.created) < 2:
-                self._tell_all()
+            for each in self.on_unread:
+                each(group.like.namespace)
         elif self.synced.is_set():
             for key, _ in group.like.got:
                 for listener in self.on_change:
@@ -168,9 +181,15 @@ class RunningPods(Watch[Object]):
 _ANY = Key(KINDS["CABundle"], "", "")  # no resource has this key
 
 
+def _unread(namespace: str) -> Likeness:
+    return Likeness(namespace, got=((_ANY, ""),), is_unread=True)
+
+
 def _likeness(metadata: Metadata) -> Likeness:
     namespace, annotations, labels = sys.intern(metadata.namespace), metadata.annotations or {}, metadata.labels or {}
     if record := read_record(annotations):
+        if len(record.got) > _MOST_ENTRIES:
+            return _unread(namespace)
         restart = annotations.get(names.RESTART)
         got = tuple(_resources(record.got, namespace))
         return Likeness(namespace, _short(metadata.controller), restart and sys.intern(restart[:16]), got)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -125,7 +125,7 @@ class Usages:
         await known.namespaces.update(lambda name: self.serves(resource, name))
 
         usage, namespaces, revisions, own = Usage(), set(), set(), resource.key.namespace
-        async for group in paced([*self.pods.having(resource.key), *self.pods.unread]):
+        async for group in self._groups_of(resource.key):
             namespace, recorded = group.like.namespace, group.recorded(resource.key)
             if self.serves(resource, namespace) or namespace in known.namespaces.names or namespace == own:
                 namespaces.add(namespace)
@@ -150,6 +150,18 @@ class Usages:
         """Whether a new pod in that namespace could get it."""
         namespace = self._state.namespaces.get(name)
         return namespace is not None and namespace.opted_in and resource.is_usable_in(namespace)
+
+    def possible_in(self, namespace: str) -> list[Key]:
+        """The resources that a pod there could have."""
+        return [each.key for place in ("", namespace) for each in self._state.catalog.within(place)]
+
+    async def _groups_of(self, key: Key) -> AsyncIterator[PodGroup]:
+        """While we rest, a pod may move to a new group, as when it loses its owner."""
+        at_first = self.pods.having(key) + self.pods.unread
+        async for group in paced(at_first):
+            yield group
+        for group in set(self.pods.having(key) + self.pods.unread).difference(at_first):
+            yield group
 
     def _known_of(self, resource: Resource) -> _Known:
         known = self._known.get(resource.key)
