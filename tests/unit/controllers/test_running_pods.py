@@ -13,7 +13,7 @@ from webhook.bundles.files import LARGEST_BUNDLE, Contents
 from webhook.controllers.bundles import BundleController
 from webhook.controllers.copies import files_for
 from webhook.controllers.pods.rollouts import Rollouts
-from webhook.controllers.pods.running import RunningPods
+from webhook.controllers.pods.running import PodGroup, RunningPods
 from webhook.controllers.pods.usage import Usages
 from webhook.controllers.secret_contents import SecretContents
 from webhook.controllers.sync.data_watch import Generated
@@ -109,8 +109,9 @@ def test_a_pod_that_changes_while_the_pods_are_counted_is_still_out_of_date(monk
 
     async def annotated_during_a_rest(items):
         for item in items:
-            web.metadata.annotations[names.RESTART] = "Never"
-            pods.put(web)
+            if isinstance(item, PodGroup):
+                web.metadata.annotations[names.RESTART] = "Never"
+                pods.put(web)
             yield item
 
     monkeypatch.setattr("webhook.controllers.pods.usage.paced", annotated_during_a_rest)
