@@ -111,6 +111,7 @@ def expiry_at(address):
 @pytest.mark.usefixtures("short_certificates")
 def test_nginx_never_serves_an_expired_certificate(release, report):
     release.apply(yaml.safe_load((EXAMPLE / "identity.yaml").read_text()))
+    began = time.monotonic()
     namespace, address = start_nginx(release)
     _, unrestarted = start_nginx(release, **{"identity-webhook.io/restart": "Never"})
     first_expiries = [eventually(partial(expiry_at, each), 60) for each in (address, unrestarted)]
@@ -124,5 +125,6 @@ def test_nginx_never_serves_an_expired_certificate(release, report):
     assert expiry_at(unrestarted) < datetime.now(UTC) < eventually(partial(expiry_at, address))
     assert len(left) > LIFETIME / 2
     assert min(left) > 0
-    assert 1 <= restarts(release.api, namespace)["nginx"] <= 2
+    # A pod may start with a certificate that is a third old, so one restart for each third is the most.
+    assert 1 <= restarts(release.api, namespace)["nginx"] <= 1 + (time.monotonic() - began) // (LIFETIME / 3)
     report(f"nginx: {len(left)} handshakes; of a life of {LIFETIME} s, at least {min(left):.0f} s were left")
