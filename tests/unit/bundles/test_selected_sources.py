@@ -1,6 +1,7 @@
 """Selectors over files, their limits, and the listing that the leader keeps for them."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -13,8 +14,11 @@ from tests.harness.installation import HOME
 from tests.harness.sources import TRUSTED, ca_in, labelled, selecting, trust_bundle
 from tests.harness.webhook import Webhook, cli
 from webhook.bundles.builder import Builder
+from webhook.controllers.sync.data_watch import DataWatch
 from webhook.controllers.sync.listings import Listings, every
+from webhook.controllers.sync.observer import Observer
 from webhook.resources.core import Metadata, Object
+from webhook.resources.kinds import CA_BUNDLE, Key
 from webhook.resources.status import NotReady
 from webhook.state.files import FileState
 from webhook.state.state import ObjectRef
@@ -107,36 +111,51 @@ class Server:
 
     async def objects(self):
         self.lists += 1
-        for name, labels in list(self.labels.items()):
-            yield Object(Metadata(name, labels=labels))
         self.meanwhile()
+        for name, labels in self.labels.items():
+            yield Object(Metadata(name, labels=labels))
 
     def through(self, listings):
         return asyncio.run(listings.get(every(REF), self.objects))
 
 
-def test_a_namespace_is_listed_again_only_when_labels_change():
-    listings, server = Listings(), Server(ca=TRUSTED)
+def test_a_namespace_is_listed_once_and_then_follows_the_watch():
+    listings, server = Listings(), Server(ca=TRUSTED, old={})
     server.through(listings)
     assert listings.notice(REF, TRUSTED)
     assert not listings.notice(REF._replace(name="our-copy"), None)
-    assert (server.through(listings), server.lists) == ({"ca": TRUSTED}, 1)
-
-    server.labels = {}
-    assert listings.notice(REF, None)
-    assert (server.through(listings), server.lists) == ({}, 2)
+    for name, labels in {"ca": {}, "old": None, "new": TRUSTED}.items():
+        assert listings.notice(REF._replace(name=name), labels)
+    assert (server.through(listings), server.lists) == ({"ca": {}, "new": TRUSTED}, 1)
 
 
-def test_a_listing_that_a_change_overtook_is_not_kept():
-    listings, server = Listings(), Server(ca=TRUSTED)
-    server.meanwhile = lambda: listings.notice(REF, server.labels.clear())
-    server.through(listings)
-    assert server.through(listings) == {}
+def test_a_change_that_overtakes_the_listing_holds():
+    listings, server = Listings(), Server(ca=TRUSTED, other={})
+    server.meanwhile = lambda: listings.notice(REF, None)
+    assert (server.through(listings), server.through(listings), server.lists) == ({"other": {}}, {"other": {}}, 1)
 
 
-def test_a_namespace_with_too_many_objects_is_refused_and_not_listed_again():
-    listings, server = Listings(), Server(**{f"ca-{index}": TRUSTED for index in range(10_000)})
-    for _ in range(2):
-        with pytest.raises(NotReady, match="too many ConfigMaps"):
-            server.through(listings)
+@pytest.mark.parametrize("listed", [0, 10_000])
+def test_a_namespace_with_too_many_objects_is_refused_until_it_is_counted_again(listed, monkeypatch):
+    listings, server = Listings(), Server(**{f"ca-{index}": TRUSTED for index in range(listed)})
+    with suppress(NotReady):
+        server.through(listings)
+    for index in range(10_000):
+        listings.notice(REF._replace(name=f"ca-{index}"), TRUSTED)
+    with pytest.raises(NotReady, match="too many ConfigMaps"):
+        server.through(listings)
     assert server.lists == 1
+
+    server.labels = {"ca": TRUSTED}
+    monkeypatch.setattr("webhook.controllers.sync.listings._COUNT_AGAIN_SECONDS", 0)
+    assert server.through(listings) == {"ca": TRUSTED}
+
+
+@pytest.mark.parametrize("followed", [REF, every(REF)], ids=["name", "selector"])
+def test_edits_wake_a_bundle_once_until_it_has_read_again(followed):
+    woken, key = [], Key(CA_BUNDLE, "shop", "team")
+    watch = DataWatch(None, "ConfigMap", "", {}, Observer(None, None, woken.append))
+    watch.followers[followed] = {key}
+    for _ in range(3):
+        watch.put(Object(Metadata(REF.name, namespace=REF.namespace)))
+    assert woken == [key]

@@ -38,7 +38,7 @@ class Generated(NamedTuple):
 
 class Subscriber(Protocol):
     def changed(self, ref: ObjectRef, keys: Iterable[Key]) -> None: ...
-    def labelled(self, ref: ObjectRef, labels: Mapping[str, str] | None, keys: Iterable[Key]) -> None: ...
+    def concerns_selectors(self, ref: ObjectRef, labels: Mapping[str, str] | None) -> bool: ...
     def interrupted(self, namespace: str, keys: Iterable[Key]) -> None: ...
     def denials(self) -> int: ...
 
@@ -63,11 +63,10 @@ class DataWatch(Watch[Object]):
 
     def put(self, item: Object) -> None:
         ref = ObjectRef(self.kind, item.metadata.namespace, item.metadata.name)
-        self._subscriber.labelled(ref, item.metadata.selectable_labels, self.followers.get(every(ref), ()))
         new = self._as_generated(ref, item.metadata)
         if new is None or new != self.generated.get(ref):
             self._drop(ref)
-            keys = self.followers.get(ref, set())
+            keys = self._take_followers(ref, item.metadata.selectable_labels)
             if new and self._budget.has_room(ref.namespace, _ENTRY_BYTES):
                 self._budget.add(ref.namespace, _ENTRY_BYTES)
                 self.generated[ref] = self.by_owner.setdefault(new.owner, {})[ref] = new
@@ -76,8 +75,7 @@ class DataWatch(Watch[Object]):
 
     def remove(self, name: Name) -> None:
         self._drop(ref := ObjectRef(self.kind, *name))
-        self._subscriber.changed(ref, self.followers.get(ref, ()))
-        self._subscriber.labelled(ref, None, self.followers.get(every(ref), ()))
+        self._subscriber.changed(ref, self._take_followers(ref, None))
 
     def known(self) -> Iterable[Name]:
         return ((ref.namespace, ref.name) for ref in self.generated)
@@ -110,6 +108,15 @@ class DataWatch(Watch[Object]):
         if self.kind == "ClusterTrustBundle" and self.error and self.error.status in (403, 404):
             return NotReady(Reason.API_MISSING, f"ClusterTrustBundles cannot be listed: {self.error}")
         return grant_missing(self._namespace) if self.is_denied else None
+
+    def _take_followers(self, ref: ObjectRef, labels: Mapping[str, str] | None) -> set[Key]:
+        """Each follows again when it is reconciled. Until then, further edits must not cost us a step for each."""
+        keys = set[Key]()
+        for followed in (ref, every(ref)) if self._subscriber.concerns_selectors(ref, labels) else (ref,):
+            if followers := self.followers.get(followed):
+                keys |= followers
+                followers.clear()  # the entry stays, and keeps this watch running
+        return keys
 
     def _as_generated(self, ref: ObjectRef, metadata: Metadata) -> Generated | None:
         if not metadata.is_managed:

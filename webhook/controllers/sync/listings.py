@@ -1,5 +1,6 @@
-"""The labels of a namespace's ConfigMaps or Secrets, listed once for all the selectors that look there."""
+"""The labels of a namespace's ConfigMaps or Secrets: listed once for all selectors, and kept current from the watch."""
 
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from webhook.resources.status import NotReady, Reason
 from webhook.state.state import Listing, ObjectRef
 
 _ENTRY_BYTES, _LABEL_BYTES = 300, 150
+_COUNT_AGAIN_SECONDS = 30  # for one that is too large. Its bundles ask again each minute
 
 
 def every(ref: ObjectRef) -> ObjectRef:
@@ -21,10 +23,30 @@ class _Listed:
     labels: dict[str, Mapping[str, str]] = field(default_factory=dict)
     memory: int = 1024
     is_finished: bool = False
+    overtaken: set[str] = field(default_factory=set)  # those that the watch has told of while we were listing
+    too_large_since: float | None = None
 
     @property
-    def is_too_large(self) -> bool:
-        return self.memory > LISTING_BYTES
+    def is_current(self) -> bool:
+        if self.too_large_since is None:
+            return self.is_finished
+        return time.monotonic() - self.too_large_since < _COUNT_AGAIN_SECONDS
+
+    def put(self, name: str, labels: Mapping[str, str] | None) -> None:
+        self.memory += _memory_of(name, labels) - _memory_of(name, self.labels.pop(name, None))
+        if labels is not None:
+            self.labels[name] = labels
+        if self.memory > LISTING_BYTES:
+            self.labels, self.memory, self.too_large_since = {}, 1024, time.monotonic()
+
+    async def fill(self, objects: AsyncIterator[Object]) -> None:
+        async for each in objects:
+            if self.too_large_since is not None:
+                break
+            if each.metadata.name not in self.overtaken:
+                self.put(each.metadata.name, each.metadata.selectable_labels)
+        self.is_finished = True
+        self.overtaken.clear()
 
 
 class Listings:
@@ -34,32 +56,37 @@ class Listings:
 
     async def get(self, ref: ObjectRef, objects: Callable[[], AsyncIterator[Object]]) -> Listing:
         listed = self._cache.entries.get(ref)
-        if listed is None or not listed.is_finished:
-            listed = _Listed()
-            self._cache.put(ref.namespace, ref, listed, listed.memory)  # first, so that a change meanwhile discards it
-            await _fill(listed, objects())
+        if listed is None or not listed.is_current:
+            self._keep(ref, listed := _Listed())  # first, so that it hears of changes meanwhile
+            try:
+                await listed.fill(objects())
+            except Exception:
+                self._cache.discard(ref.namespace, ref)
+                raise
             if self._cache.entries.get(ref) is listed:
-                self._cache.put(ref.namespace, ref, listed, min(listed.memory, LISTING_BYTES))
-        if listed.is_too_large:
+                self._keep(ref, listed)
+        if listed.too_large_since is not None:
             raise NotReady(Reason.OVER_LIMIT, f"there are too many {ref.kind}s to select among. Name each source.")
-        return listed.labels
+        return dict(listed.labels)  # which may change while the caller rests
 
     def notice(self, ref: ObjectRef, labels: Mapping[str, str] | None) -> bool:
         """Whether a selector could care that this object changed. `labels` is None if it is gone, or ours."""
         listed = self._cache.entries.get(every(ref))
-        if listed and listed.is_finished and not listed.is_too_large and listed.labels.get(ref.name) == labels:
-            return labels is not None
-        self._cache.discard(ref.namespace, every(ref))
+        if listed is None:
+            return True
+        if listed.too_large_since is not None:
+            return False
+        if not listed.is_finished:
+            listed.overtaken.add(ref.name)
+        elif labels is None and ref.name not in listed.labels:
+            return False
+        listed.put(ref.name, labels)
+        self._keep(every(ref), listed)
         return True
 
+    def _keep(self, ref: ObjectRef, listed: _Listed) -> None:
+        self._cache.put(ref.namespace, ref, listed, listed.memory)
 
-async def _fill(listed: _Listed, objects: AsyncIterator[Object]) -> None:
-    async for each in objects:
-        if (labels := each.metadata.selectable_labels) is not None:
-            listed.memory += (
-                _ENTRY_BYTES + len(each.metadata.name) + _LABEL_BYTES * len(labels) + size_of(labels.items())
-            )
-            if listed.is_too_large:
-                break
-            listed.labels[each.metadata.name] = labels
-    listed.is_finished = True
+
+def _memory_of(name: str, labels: Mapping[str, str] | None) -> int:
+    return 0 if labels is None else _ENTRY_BYTES + len(name) + _LABEL_BYTES * len(labels) + size_of(labels.items())

@@ -27,6 +27,7 @@ from webhook.state.state import DataReader, Listing, ObjectMissing, ObjectRef, T
 
 _TIDY_SECONDS = 60
 _REPAIR_SECONDS = 1
+_NOT_OURS = f"{names.MANAGED_BY}!={names.PRODUCT}"
 _ALL_CONFIG_MAPS = ObjectRef("ConfigMap", "", "")
 ALL_TRUST_BUNDLES = ObjectRef("ClusterTrustBundle", "", "")
 
@@ -67,7 +68,7 @@ class Observer(DataReader):
             age.set_function(lambda: 0)
 
     async def follow(self, key: Key, ref: ObjectRef = _ALL_CONFIG_MAPS) -> Generated | None:
-        """From now on, wakes `key` when the object changes. Returns what we know of it, if it is ours."""
+        """Wakes `key` when the object next changes. Returns what we know of it, if it is ours."""
         watch = self._watch(ref)
         watch.followers.setdefault(ref, set()).add(key)
         self._follows.setdefault(key, set()).add(ref)
@@ -78,7 +79,8 @@ class Observer(DataReader):
 
     async def unfollow(self, key: Key) -> None:
         async for ref in paced(self._follows.pop(key, ())):
-            followers = self._watches[_scope(ref)][0].followers
+            running = self._watches.get(_scope(ref))
+            followers = running[0].followers if running else {}
             followers.get(ref, set()).discard(key)
             if not followers.get(ref):
                 followers.pop(ref, None)
@@ -92,12 +94,11 @@ class Observer(DataReader):
         return await self.read_listed(reader, ref, key)
 
     async def list_labels(self, reader: Key, kind: DataKind, namespace: str) -> Listing:
-        """From now on, wakes `reader` when any of them changes: following each would cost memory for every match."""
+        """Wakes `reader` when any of them next changes: following each would cost memory for every match."""
         await self.follow(reader, ref := every(ObjectRef(kind, namespace, "")))
+        path = self.path_of(ref._replace(name=""))
         with self._needing_grant(reader, ref):
-            return await self._listings.get(
-                ref, partial(self.client.items, self.path_of(ref._replace(name="")), Object)
-            )
+            return await self._listings.get(ref, partial(self.client.items, path, Object, labelSelector=_NOT_OURS))
 
     async def read_listed(self, reader: Key, ref: ObjectRef, key: str) -> bytes:
         values = self._values.entries.get(ref, {})
@@ -138,9 +139,8 @@ class Observer(DataReader):
         else:
             self._wake_in_turn(ref.namespace, keys)
 
-    def labelled(self, ref: ObjectRef, labels: Mapping[str, str] | None, keys: Iterable[Key]) -> None:
-        if self._listings.notice(ref, labels):
-            self._wake_in_turn(ref.namespace, keys)
+    def concerns_selectors(self, ref: ObjectRef, labels: Mapping[str, str] | None) -> bool:
+        return self._listings.notice(ref, labels)
 
     def interrupted(self, namespace: str, keys: Iterable[Key]) -> None:
         """Anything may have changed there, or for "" anywhere, while we were not watching."""
