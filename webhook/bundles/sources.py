@@ -14,7 +14,7 @@ from webhook.resources.bundle import Source
 from webhook.resources.kinds import Key
 from webhook.resources.places import Place
 from webhook.resources.status import NotReady, Reason
-from webhook.resources.text import InputError, quote
+from webhook.resources.text import InputError
 from webhook.state.state import DataReader, ObjectMissing, ObjectRef
 
 _parsed = BoundedCache[tuple[str, bytes], frozenset[Certificate]](16 * MIB)
@@ -70,7 +70,7 @@ async def _found_in(source: Source, reading: Reading) -> AsyncIterator[_Found]:
     elif place.name:
         ref = ObjectRef(place.kind, place.namespace, place.name)
         data = await reading.reader.read_cached(reading.bundle, ref, place.key)
-        yield _Found(data, place.called(place.name), place.namespace)
+        yield _Found(data, place.called(place.name, reading.namespace), place.namespace)
     else:
         found = None
         for name in await selected_by(place, reading):
@@ -96,7 +96,7 @@ async def selected_by(place: Place, reading: Reading) -> list[str]:
 async def _read_selected(place: Place, name: str, reading: Reading) -> _Found:
     # Whoever may read a status need not be allowed to list Secrets.
     is_secret = place.kind == "Secret"
-    called = f"key {quote(place.key)} of a selected Secret" if is_secret else place.called(name)
+    called = place.called(None if is_secret else name, reading.namespace)
     try:
         data = await reading.reader.read_listed(reading.bundle, ObjectRef(place.kind, place.namespace, name), place.key)
     except NotReady as problem:

@@ -48,9 +48,11 @@ class Place(NamedTuple):
         is_of_signer = self.signer is None or self.signer == names.signer_of(name)
         return is_of_signer and self.selector is not None and self.selector.matches(labels)
 
-    def called(self, name: str) -> str:
-        """What a message calls the data of that object."""
-        return f"key {quote(self.key)} of {self.kind} {quote(name)}" if self.namespace else f"{self.kind} {quote(name)}"
+    def called(self, name: str | None, home: str) -> str:
+        """What a message about a bundle of `home` calls the data of that object, or of one that it must not name."""
+        which = f"{self.kind} {quote(name)}" if name else f"a selected {self.kind}"
+        where = "" if self.namespace == home else f" in namespace {quote(self.namespace)}"
+        return f"key {quote(self.key)} of {which}{where}" if self.namespace else which
 
     @property
     def matches_nothing(self) -> str:

@@ -74,11 +74,24 @@ def test_a_cluster_trust_bundle_whose_name_belies_its_signer_is_refused():
     assert "signerName" in problem
 
 
-def problem_of(sources, documents, state_class=FileState):
+def problem_of(sources, documents, state_class=FileState, namespace="shop"):
     state = state_class(HOME, "default")
-    assert state.add([bundle("team", *sources, namespace="shop"), *documents], "file") == []
+    assert state.add([bundle("team", *sources, namespace=namespace), *documents], "file") == []
     (resource,) = state.catalog
     return asyncio.run(Builder(state, state).build(resource)).problem
+
+
+@pytest.mark.parametrize(
+    ("source", "called"),
+    [
+        ({"configMap": {"namespace": "pki", "name": "ca", "key": "ca.crt"}}, 'ConfigMap "ca"'),
+        (selecting("ConfigMap", namespace="pki"), 'ConfigMap "ca"'),
+        (selecting("Secret", namespace="pki"), "a selected Secret"),
+    ],
+)
+def test_a_broken_source_in_another_namespace_is_named_with_it(source, called):
+    broken = [labelled(make("ca", "pki", {"ca.crt": "junk"})) for make in (objects.config_map, objects.secret)]
+    assert f'{called} in namespace "pki" holds no certificate' in str(problem_of([source], broken, namespace=None))
 
 
 def many(number, text=CA.pem):
