@@ -119,7 +119,9 @@ def test_a_leftover_that_cannot_be_deleted_is_tried_and_reported_once(cluster, s
     owner = cluster.apply(corporate(OLD, shop, tenant))
     with tenants.refused_deletions(cluster.api, tenant, owner):
         calls = Calls(cluster)
-        for authority in (OLD, NEW, NEWER):
+        cluster.apply(corporate(OLD, shop))
+        eventually(lambda: calls.names("delete", "configmaps", tenant))  # once it is sure that no pod mounts it
+        for authority in (NEW, NEWER):
             cluster.apply(corporate(authority, shop))
         assert calls.names("delete", "configmaps", tenant) == [copy_name(owner)]
     reports = [each for each in cluster.webhook.records() if each["message"] == "cannot delete a leftover"]
