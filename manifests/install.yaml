@@ -78,15 +78,15 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
-    - name: Pods
-      type: string
-      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
     - name: Expires
       type: string
       jsonPath: .status.earliestExpiry
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -845,15 +845,15 @@ spec:
     - name: Synced
       type: string
       jsonPath: .status.namespaces
-    - name: Pods
-      type: string
-      jsonPath: .status.pods
     - name: Certs
       type: integer
       jsonPath: .status.certificates
     - name: Expires
       type: string
       jsonPath: .status.earliestExpiry
+    - name: Pods
+      type: string
+      jsonPath: .status.pods
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
