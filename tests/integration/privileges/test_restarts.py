@@ -101,7 +101,7 @@ class TestRestarts:
         patches = [
             {"spec": {"minReadySeconds": 1}},
             {"spec": {"minReadySeconds": None}},
-            {"spec": {"revisionHistoryLimit": 0}},
+            *([] if kind == "StatefulSet" else [{"spec": {"revisionHistoryLimit": 0}}]),  # immutable in 1.30
             template(spec={"containers": [objects.container(image="other")]}),
             template(spec={"serviceAccountName": "other"}),
             template(metadata={"labels": {"new": "value"}}),
