@@ -111,8 +111,10 @@ class BoundedCache(Generic[K, V]):
     def clear(self, namespace: str | None = None) -> None:
         """One namespace's entries, or everyone's."""
         for name in list(self._sizes) if namespace is None else [namespace]:
-            for key in list(self._sizes.get(name, ())):
-                self.discard(name, key)
+            sizes = self._sizes.pop(name, {})
+            for key in sizes:
+                self.entries.pop(key, None)
+            self._count(name, -sum(sizes.values()))
 
     def _count(self, namespace: str, size: int) -> None:
         self._budget.add(namespace, size)

@@ -167,7 +167,8 @@ def _ignored_restart(on_pod: Mapping[str, str], account: ServiceAccount) -> Iter
 
 def _mistyped(annotations: Mapping[str, str], holder: str) -> Iterator[str]:
     known = *names.POD_ANNOTATIONS, names.SERVICES, names.RESTART
-    unknown = [key for key in annotations if key not in known and not key.startswith(_OUR_OWN)]
+    others = (key for key in annotations if key not in known and key.partition("/")[0] not in _PREFIXES)
+    unknown = [key for key in others if not key.startswith(_OUR_OWN)]
     for key in unknown[:_MOST_KEYS_CHECKED]:
         in_our_group = key.startswith(f"{names.GROUP}/")
         if key == names.INJECT:
