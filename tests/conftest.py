@@ -1,12 +1,7 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.harness")
-
-# Kubernetes' programs then collect garbage a quarter as often. The benchmarks leave them as a cluster has them.
-os.environ.setdefault("GOGC", "400")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -38,10 +38,6 @@ AUDIT_POLICY = {
 }
 
 
-def _inherited() -> dict[str, str]:
-    return {name: os.environ[name] for name in ("PATH", "GOGC") if name in os.environ}
-
-
 class Administrator:
     """The clients of one cluster. Their settings and caches go in `directory`."""
 
@@ -63,7 +59,7 @@ class Administrator:
     @property
     def environment(self) -> dict[str, str]:
         """Points a client at this cluster as its administrator, away from the user's own settings and proxies."""
-        return _inherited() | {"HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
 
 
 class ControlPlane(Administrator):
@@ -134,7 +130,7 @@ class ControlPlane(Administrator):
 
     def start(self, name: str, *args: object) -> Process:
         """Start a Kubernetes program that ends with the control plane."""
-        process = Process([program(name), *args], self.directory / f"{name}.log", env=_inherited())
+        process = Process([program(name), *args], self.directory / f"{name}.log", env={"PATH": os.environ["PATH"]})
         # Killed, since a graceful stop can take a minute and nothing here is worth saving.
         self._cleanup.callback(process.kill)
         return process
