@@ -100,7 +100,8 @@ def test_a_namespace_over_its_limit_is_refused_alone_until_it_fits(cluster, shop
 
     for number in range(2):
         cluster.api.delete("Identity", f"large-{number}", tenant)
-    eventually(lambda: not cluster.api.refusal(objects.pod(namespace=tenant)))
+    # After a slow list, as on a busy machine, the next one is up to a minute away.
+    eventually(lambda: not cluster.api.refusal(objects.pod(namespace=tenant)), 150)
     cluster.settle(tenants.identity("large-13", tenant))  # which had been skipped
     assert cluster.webhook.metric("namespaces_over_limit") == 0
 
