@@ -55,10 +55,12 @@ def mistyped_cloud_keys(
     parts = (key.partition("/") for key in annotations)
     of_clouds = ((prefix, name) for prefix, _, name in parts if _PREFIXES.get(prefix) in clouds)
     for prefix, name in islice(of_clouds, _MOST_KEYS_CHECKED):
-        known, no_effect = _KEYS[_PREFIXES[prefix]], f"{subject} annotation {quote(f'{prefix}/{name}')} has no effect."
+        known = _KEYS[_PREFIXES[prefix]]
+        if holder in known.get(name, ()):
+            continue
+        no_effect = f"{subject} annotation {quote(f'{prefix}/{name}')} has no effect."
         if name in known:
-            if holder not in known[name]:
-                yield f"{no_effect} It belongs on the {known[name][0]}."
+            yield f"{no_effect} It belongs on the {known[name][0]}."
         elif meant := closest(name.replace("_", "-"), known, _NEAR_MISS):
             yield f"{no_effect} Did you mean {quote(f'{prefix}/{meant}')}?"
 

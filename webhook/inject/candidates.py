@@ -1,10 +1,11 @@
 """What could apply to a pod, and in which order."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.inject.cache import cached
 from webhook.inject.injection import Injection, LeftOut
@@ -41,7 +42,7 @@ class PodContext(Struct, frozen=True):
     trust_bundles_problem: str | None = None
 
     def without_system_store(self) -> "PodContext":
-        return structs.replace(self, traits=structs.replace(self.traits, takes_system_store=False))
+        return replace(self, traits=replace(self.traits, takes_system_store=False))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

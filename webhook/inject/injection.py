@@ -2,9 +2,9 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from webhook.inject.paths import native
 from webhook.inject.purpose import directory_for
@@ -16,35 +16,30 @@ from webhook.resources.kinds import Origin
 DEFAULT_MODE = 0o644
 
 
-@dataclass(frozen=True)
-class Volume:
+class Volume(Struct, frozen=True, gc=False):
     name: str
     source: Json
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(Struct, frozen=True, gc=False):
     volume: Volume
     path: str
     sub_path: str | None = None
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Struct, frozen=True, gc=False):
     """A value that reaches the process exactly as it is."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Template:
+class Template(Struct, frozen=True, gc=False):
     """A value in which $(NAME) expands."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True, gc=False):
     """The path of a file in one of our mounts, spelled as the pod's system spells it, within `pattern`."""
 
     directory: str
@@ -59,27 +54,24 @@ class File:
         return self.pattern.replace("{}", native(self.path, windows), 1)
 
 
-@dataclass(frozen=True)
-class SecretKey:
+class SecretKey(Struct, frozen=True, gc=False):
     secret: str
     key: str
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(Struct, frozen=True, gc=False):
     name: str
     value: Text | Template | File | SecretKey
     on_conflict: ConflictPolicy | Literal["Append"] | None = None  # None: as the injection says
     yields_to: frozenset[str] = frozenset()  # under Keep, a container that has any of these does not get this one
 
 
-@dataclass(frozen=True, eq=False)
-class Needs:
+class Needs(Struct, frozen=True, eq=False, gc=False):
     """What a type says."""
 
     mounts: Sequence[Mount] = ()
     env: Sequence[Variable] = ()
-    annotations: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = {}
     rivals: frozenset[str] = frozenset()  # variables that make an SDK prefer another credential
     warnings: Sequence[str] = ()
     unneeded_with: tuple[frozenset[str], ...] = ()  # a container with a variable from each gets no mount
@@ -92,8 +84,7 @@ class LeftOut(NamedTuple):
     warnings: Sequence[str]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Injection(Needs):
+class Injection(Needs, frozen=True, kw_only=True):
     """A type's needs, with whose they are and what the shared fields say."""
 
     origin: Origin
@@ -105,7 +96,7 @@ class Injection(Needs):
     remove_env: frozenset[str] = frozenset()
     is_movable: bool = True  # its directories are our defaults
 
-    @cached_property
+    @property
     def memory(self) -> int:
         """About how many bytes it takes, and so does each thing that is made from it."""
         texts = (variable.value.text for variable in self.env if isinstance(variable.value, Text))
@@ -125,8 +116,7 @@ class Injection(Needs):
         return any("hostPath" in mount.volume.source for mount in self.mounts)
 
 
-@dataclass(frozen=True)
-class SharedFields:
+class SharedFields(Struct, frozen=True, gc=False):
     """Where a type finds itself: the names and paths that the shared fields and the pod decide."""
 
     generated_name: str = ""

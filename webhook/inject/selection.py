@@ -1,12 +1,14 @@
 """Settles, for one container, which candidates it gets. Only `explain` asks why the others lost."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from webhook.inject.annotations import Annotations
 from webhook.inject.cache import cached
@@ -27,8 +29,7 @@ _RANK = attrgetter("rank")
 _Slot = tuple[str, str | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
+class Choice(Struct, frozen=True, eq=False, gc=False):
     plan: Plan
     winners: tuple[Candidate, ...]
     warnings: tuple[str, ...]
@@ -123,7 +124,8 @@ def select(candidates: tuple[Candidate, ...], asked: Annotations, context: PodCo
 
 def _strongest(ranked: Iterable[Candidate], container: str | None = None) -> tuple[Candidate, ...]:
     """Every Mount bundle, and for each other slot the few that can win or tie: for that container, or for any."""
-    kept, seen = [], Counter[_Slot]()
+    kept = []
+    seen: dict[_Slot, int] = defaultdict(int)
     for candidate in ranked:
         if container in candidate.skip_containers:
             continue

@@ -7,6 +7,7 @@ from itertools import islice
 
 _LONGEST_QUOTE = 260  # any valid object name fits
 _MOST_CHOICES = 64  # a comparison can take half a millisecond
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class InputError(Exception):
@@ -17,7 +18,7 @@ def quote(text: object) -> str:
     """In double quotes, with control characters escaped so that they cannot steer a terminal or forge a log line."""
     whole = str(text)
     shortened = whole if len(whole) <= _LONGEST_QUOTE else whole[:_LONGEST_QUOTE] + "..."
-    return printable(json.dumps(shortened, ensure_ascii=False))
+    return printable(_as_json(shortened))
 
 
 def printable(text: str) -> str:

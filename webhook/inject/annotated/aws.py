@@ -1,9 +1,8 @@
 """The annotations of the EKS pod identity webhook. It never refuses a pod: a bad value falls back."""
 
 import re
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from webhook.inject.annotated.common import CloudAnnotations, annotated, whole_number
 from webhook.inject.annotations import Annotations
@@ -66,7 +65,7 @@ def _role(asked: Annotations, settings: CloudAnnotations) -> AWS:
     defaults = AWS(role_arn=on_account[_ROLE], region=settings.aws_default_region)
     lives = (whole_number(holder.get(_EXPIRATION, "")) for holder in (asked.on_pod, on_account))
     life = next((life for life in lives if life is not None), defaults.expiration_seconds)
-    return structs.replace(
+    return replace(
         defaults,
         audience=on_account.get(f"{_PREFIX}audience", defaults.audience),
         expiration_seconds=min(max(life, SHORTEST_TOKEN_LIFE), LONGEST_TOKEN_LIFE),

@@ -1,7 +1,8 @@
 """The label and annotations of the Azure Workload Identity webhook."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from webhook.inject.annotated.common import (
     CloudAnnotations,

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import asdict
+
 from webhook.inject.annotations import Annotations
 from webhook.inject.candidates import Candidate, Level, PodContext
 from webhook.inject.injection import Injection, LeftOut, Needs
@@ -37,7 +39,7 @@ class _Annotated(Candidate):
     def describe(self, context: PodContext) -> Injection | LeftOut:
         if isinstance(needs := self.read(context.traits), LeftOut):
             return needs
-        return Injection(**vars(needs), origin=self.origin, type=self.type, on_conflict=self.on_conflict)
+        return Injection(**asdict(needs), origin=self.origin, type=self.type, on_conflict=self.on_conflict)
 
 
 def annotated(

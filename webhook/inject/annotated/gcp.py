@@ -1,9 +1,8 @@
 """The annotations of the GCP workload identity federation webhook."""
 
 import re
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from webhook.inject.annotated.common import (
     CloudAnnotations,
@@ -84,7 +83,7 @@ def _federation(asked: Annotations) -> GCP:
         raise bad_annotation(asked, _PROVIDER, provider, f"like {GCP_PROVIDER.replace('[^/ ]+', 'X')}")
     defaults = GCP(workload_identity_provider=provider, service_account_email=email)
     audience = on_account.get(f"{_PREFIX}audience", defaults.audience)
-    return structs.replace(defaults, audience=audience, expiration_seconds=_token_life(asked, defaults))
+    return replace(defaults, audience=audience, expiration_seconds=_token_life(asked, defaults))
 
 
 def _token_life(asked: Annotations, defaults: GCP) -> int:

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Container as Holds
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Template, Variable, Volume

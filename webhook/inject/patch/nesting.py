@@ -127,9 +127,14 @@ def _deepest(mounts: Sequence[Placed]) -> list[Placed]:
 
 def check_ours(mounts: Sequence[tuple[Placed, Origin]]) -> None:
     """Refuses mounts of ours, each given with its origin, that no container could start with."""
-    origins = {id(placed): origin for placed, origin in mounts}
     for placed, origin in mounts:
         _check_place(placed, origin)
+    if len(mounts) > 1:
+        _check_nesting(mounts)
+
+
+def _check_nesting(mounts: Sequence[tuple[Placed, Origin]]) -> None:
+    origins = {id(placed): origin for placed, origin in mounts}
     for spelling in map(attrgetter, ("path", "spelled")):
         above: list[Placed] = []
         for child in sorted((placed for placed, _ in mounts), key=spelling):
@@ -148,7 +153,7 @@ def check_ours(mounts: Sequence[tuple[Placed, Origin]]) -> None:
 
 def _check_place(placed: Placed, origin: Origin) -> None:
     path = placed.path
-    file = next((each for each in _WELL_KNOWN_FILES if path.startswith(each)), None)
+    file = next(filter(path.startswith, _WELL_KNOWN_FILES), None)
     if file and (path != file or (placed.is_whole and not placed.is_file)):
         why = (
             f"{file.rstrip('/')} is a file in common images."

@@ -1,8 +1,9 @@
 """Merges the injections of one container, and prepares the entries that they become."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Mount, SecretKey, Template, Text, Variable
@@ -20,8 +21,7 @@ from webhook.resources.text import quote
 _ENTRY_BYTES = 64
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class PlannedVariable:
+class PlannedVariable(Struct, frozen=True, eq=False, gc=False):
     entry: EnvVar
     mark: str
     policy: str
@@ -30,8 +30,7 @@ class PlannedVariable:
     names_a_file: bool
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Naming:
+class Naming(Struct, frozen=True, eq=False, gc=False):
     """A volume and its mount under one name."""
 
     volume: Json
@@ -39,25 +38,39 @@ class Naming:
     mount: VolumeMount
     mount_mark: str
 
+    @classmethod
+    def of(cls, name: str, mount: Mount) -> "Naming":
+        volume = {"name": name, **mount.volume.source}
+        entry = VolumeMount(name, mount.path, read_only=True, sub_path=mount.sub_path)
+        return cls(volume, mark(volume), entry, mark(entry))
 
-@dataclass(frozen=True, eq=False, slots=True)
-class PlannedMount:
+
+class PlannedMount(Struct, frozen=True, eq=False, gc=False):
     path: str  # canonical
     placed: Placed
     files: frozenset[str]  # canonical: those that variables point to
     usual: Naming
-    fallback: Naming  # for when a cloud's usual name is taken
+    wanted: Mount
+    injection: Injection
+
+    @property
+    @cached
+    def fallback(self) -> Naming:
+        """For when a cloud's usual name is taken."""
+        # A volume that shows an annotation differs once it has moved, and one pod can have both.
+        is_moved = self.injection.is_movable and self.wanted.path.startswith(MOVED_ROOT)
+        name = self.wanted.volume.name + ("-moved" if is_moved else "")
+        return Naming.of(names.generated_name(str(self.injection.origin), name), self.wanted)
 
 
-class _Prepared(NamedTuple):
+class _Prepared(Struct, frozen=True, gc=False):
     variables: tuple[PlannedVariable, ...]
     mounts: tuple[PlannedMount, ...]
     files: frozenset[str]
     system_store: tuple[PlannedMount, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Plan:
+class Plan(Struct, frozen=True, eq=False, gc=False):
     """All that a container gets, worked out once for a workload.
 
     Merging, sorting, escaping and hashing are most of an admission's work. With them done, an ordinary container
@@ -90,11 +103,12 @@ class Plan:
 @cached
 def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], windows: bool) -> Plan:
     """The injections come stronger first, which settles two that set one variable, unless one only adds to it."""
-    removed = frozenset[str]().union(*(injection.remove_env for injection in injections)) - skip_env
+    prepared = {injection: _prepare(injection, windows) for injection in injections}
+    removed = frozenset(name for injection in injections for name in injection.remove_env) - skip_env
     variables: dict[str, PlannedVariable] = {}
     joined: set[str] = set()
     for injection in injections:
-        for planned in _prepare(injection, windows).variables:
+        for planned in prepared[injection].variables:
             if (name := planned.entry.name) not in removed and name not in skip_env:
                 first = variables.setdefault(name, planned)
                 if name not in joined and (first.policy == "Append") != (planned.policy == "Append"):
@@ -107,8 +121,8 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
     )
     # Replace goes first, so that a mount which it drops is in nobody else's way.
     with_mounts = sorted((each for each in injections if each.mounts), key=lambda each: each.on_conflict == "Keep")
-    paths = _distinct_paths(injections, windows)
-    placed = [(mount.placed, each.origin) for each in injections for mount in planned_mounts(each, windows)]
+    paths = _distinct_paths(prepared)
+    placed = [(mount.placed, each.origin) for each in injections for mount in prepared[each].mounts]
     if not windows:
         check_ours(placed)
     trust = None if windows else next((each for each in injections if each.type == "trust"), None)
@@ -117,10 +131,10 @@ def plan_for(injections: tuple[Injection, ...], skip_env: frozenset[str], window
         skip_env=skip_env,
         windows=windows,
         canonical=canonical_form(windows),
-        mounts=tuple((each, _prepare(each, windows).mounts) for each in with_mounts),
+        mounts=tuple((each, prepared[each].mounts) for each in with_mounts),
         optional=tuple(each for each in with_mounts if each.unneeded_with),
         trust=trust,
-        system_store=_prepare(trust, windows).system_store if trust else (),
+        system_store=prepared[trust].system_store if trust else (),
         mounts_in_store=any(map(may_be_in_a_store, paths)),
         paths=(*paths, "/run/") if "/var/" in paths else paths,
         spellings="".join(each.path + each.spelled for each, _ in placed),
@@ -151,17 +165,17 @@ def planned_mounts(injection: Injection, windows: bool) -> tuple[PlannedMount, .
     return _prepare(injection, windows).mounts
 
 
-def _distinct_paths(injections: tuple[Injection, ...], windows: bool) -> tuple[str, ...]:
+def _distinct_paths(prepared: Mapping[Injection, _Prepared]) -> tuple[str, ...]:
     """No object may mount at another's path, or over a file that another's variable points to."""
-    holders = {file: each for each in injections for file in _prepare(each, windows).files}
+    holders = {file: each for each in prepared for file in prepared[each].files}
     paths = []
-    for injection in injections:
-        for mount, planned in zip(injection.mounts, _prepare(injection, windows).mounts, strict=True):
+    for injection in prepared:
+        for planned in prepared[injection].mounts:
             holder = holders.setdefault(planned.path, injection)
             if holder is not injection:
                 raise Refusal(
                     Cause.PATH_CLASH,
-                    f"{holder.origin} and {injection.origin} both mount at {quote(mount.path)}."
+                    f"{holder.origin} and {injection.origin} both mount at {quote(planned.wanted.path)}."
                     " Give one of them another mountPath.",
                 )
             paths.append(planned.path)
@@ -197,14 +211,6 @@ def _plan_variable(variable: Variable, injection: Injection, windows: bool) -> P
 
 
 def _plan_mount(mount: Mount, injection: Injection, files: frozenset[str], windows: bool) -> PlannedMount:
-    def under(name: str) -> Naming:
-        volume = {"name": name, **mount.volume.source}
-        entry = VolumeMount(name, mount.path, read_only=True, sub_path=mount.sub_path)
-        return Naming(volume, mark(volume), entry, mark(entry))
-
-    # A volume that shows an annotation differs once it has moved, and one pod can have both.
-    is_moved = injection.is_movable and mount.path.startswith(MOVED_ROOT)
-    fallback = names.generated_name(str(injection.origin), mount.volume.name + ("-moved" if is_moved else ""))
-    usual = under(mount.volume.name)
+    usual = Naming.of(mount.volume.name, mount)
     placed = Placed.of(usual.mount, mount.volume.source, windows)
-    return PlannedMount(placed.path, placed, files, usual, under(fallback))
+    return PlannedMount(placed.path, placed, files, usual, mount, injection)

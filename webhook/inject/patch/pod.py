@@ -1,7 +1,8 @@
 """The patch for a whole pod, and for a new ephemeral container, which may gain variables and mounts but no volume."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from webhook.inject.injection import Injection, Mount, Volume
 from webhook.inject.patch.mounts import fitted, patch_mounts

@@ -5,8 +5,9 @@ FILE_VARIABLES, and if they refer to a Secret, in SECRET_VARIABLES.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
+
+from msgspec.structs import asdict, replace
 
 from webhook.inject.cache import cached
 from webhook.inject.injection import File, Injection, Needs, SharedFields, Template, Variable
@@ -53,7 +54,7 @@ def describe(resource: Resource, traits: Traits, account: str = "") -> Injection
     built_in = [replace(variable, name=variable_for(purpose, variable.name)) for variable in needs.env]
     env = [variable for variable in _with_extras(built_in, spec.env) if variable.name not in skipped]
     return Injection(
-        **vars(replace(needs, env=env, rivals=needs.rivals - skipped)),
+        **asdict(replace(needs, env=env, rivals=needs.rivals - skipped)),
         origin=resource.origin,
         type=spec.type,
         digest=resource.status.digest if isinstance(resource.status, BundleStatus) else None,

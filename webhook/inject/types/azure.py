@@ -1,6 +1,6 @@
 """The five ways to be someone in Azure, as DefaultAzureCredential reads them."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from webhook.inject.injection import (
     File,
