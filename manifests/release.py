@@ -15,8 +15,10 @@ from tests.harness.programs import PROJECT, MissingProgram, environment, program
 from webhook import __version__
 
 RELEASE = f"identity-webhook-{__version__}"
-# An optional host and port, then a path. No tag and no digest.
-REPOSITORY = re.compile(r"([a-z0-9.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*")
+# Only a dot, a port or "localhost" makes it a host. With none, buildah would push to Docker Hub and Helm elsewhere.
+HOST = r"localhost|[a-z0-9-]+(\.[a-z0-9-]+)+|[a-z0-9.-]+:\d+"
+SEGMENT = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
+REPOSITORY = re.compile(rf"((?P<host>{HOST})/)?{SEGMENT}(/{SEGMENT})*")  # no tag and no digest
 
 
 def build_files(repository: str, directory: Path) -> None:
@@ -69,7 +71,8 @@ def main(arguments: list[str] | None = None, directory: Path = PROJECT / "dist")
     parser.add_argument("--base-image", help="in place of the Dockerfile's")
     options = parser.parse_args(arguments)
     is_publishing = options.publish is not None
-    if not REPOSITORY.fullmatch(options.repository) or (is_publishing and "/" not in options.repository):
+    parts = REPOSITORY.fullmatch(options.repository)
+    if not parts or (is_publishing and not parts["host"]):
         sys.exit(f'REPOSITORY is "{options.repository}". Give one such as registry.example.com/identity-webhook.')
     if is_publishing and options.publish != f"v{__version__}":
         sys.exit(f'The tag is "{options.publish}", but the version in webhook/__init__.py calls for "v{__version__}".')

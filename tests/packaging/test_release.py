@@ -61,6 +61,10 @@ def test_everything_has_one_version(dist):
         ("127.0.0.1:1/webhook", "", 'The tag is "", but'),
         ("127.0.0.1:1/webhook:latest", f"v{__version__}", "REPOSITORY is"),
         ("identity-webhook", "v0.0.1", "REPOSITORY is"),
+        ("owner/identity-webhook", "v0.0.1", "REPOSITORY is"),
+        ("127.0.0.1:1/platform/", "v0.0.1", "REPOSITORY is"),
+        ("127.0.0.1:1/platform//webhook", "v0.0.1", "REPOSITORY is"),
+        ("localhost/Some--Owner/web_hook.py", "v0.0.1", 'The tag is "v0.0.1", but'),
     ],
 )
 def test_a_wrong_tag_or_repository_stops_it_before_anything_is_built(tmp_path, repository, tag, message):
