@@ -19,6 +19,16 @@ jobs:
       contents: write # the release and its files
       packages: write # the image and the chart
     steps:
+      # The last step would fail as well, but only after the release's image and chart had been replaced.
+      - name: Stop if the tag already has a release
+        run: |
+          released=$(gh api --paginate "repos/$GITHUB_REPOSITORY/releases" --jq '.[].tag_name')
+          if grep -qxF "$GITHUB_REF_NAME" <<<"$released"; then
+            echo "::error::$GITHUB_REF_NAME already has a release. Tag a new version, or delete an empty release and run this job again."
+            exit 1
+          fi
+        env:
+          GH_TOKEN: ${{ github.token }}
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false

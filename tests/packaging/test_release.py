@@ -85,3 +85,15 @@ def test_the_workflows_call_only_targets_that_exist():
     matrix = yaml.safe_load(WORKFLOWS[0].read_text())["jobs"]["make"]["strategy"]["matrix"]["target"]
     called = {*re.findall(r"run: make ([\w-]+)", text), *matrix}
     assert {"test", "publish"} <= called <= set(re.findall(r"(?m)^([\w-]+):.*## ", (PROJECT / "Makefile").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("gh", "goes_on"),
+    [("true", True), ("echo v1.2.30", True), ("echo v1.2.4; echo v1.2.3", False), ("exit 1", False)],
+)
+def test_a_version_that_has_a_release_is_not_published_again(tmp_path, gh, goes_on):
+    first, *_ = yaml.safe_load((PROJECT / ".github/workflows/release.yaml").read_text())["jobs"]["publish"]["steps"]
+    (tmp_path / "gh").write_text(f"#!/bin/sh\n{gh}\n")
+    (tmp_path / "gh").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GITHUB_REPOSITORY": "owner/name", "GITHUB_REF_NAME": "v1.2.3"}
+    assert (run(["bash", "-ec", first["run"]], check=False, env=env).returncode == 0) == goes_on
