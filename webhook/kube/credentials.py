@@ -76,7 +76,8 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
 
 
 def _existing(location: str) -> list[Path]:
-    names = [location] if Path(location).exists() else location.split(os.pathsep)
+    # Path.exists raises for a list that is longer than a path may be.
+    names = [location] if os.path.exists(location) else location.split(os.pathsep)  # noqa: PTH110
     return [Path(name) for name in names if name and Path(name).exists()]
 
 
