@@ -73,6 +73,23 @@ def test_a_wrong_tag_or_repository_stops_it_before_anything_is_built(tmp_path, r
     assert not (tmp_path / "dist").exists()
 
 
+def test_both_images_are_pushed_and_scanned_before_the_chart(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(release, "call", lambda _, *words: calls.append([str(word) for word in words]))
+    monkeypatch.setattr(release, "environment", lambda *_: tmp_path)
+    monkeypatch.setattr(release, "system_program", lambda *_: tmp_path)
+    platforms, image = ["linux/amd64", "linux/arm64"], f"127.0.0.1:1/owner/webhook:{__version__}"
+    options = [f"--publish=v{__version__}", f"--platforms={','.join(platforms)}"]
+
+    release.main(["--repository=127.0.0.1:1/Owner/webhook", *options], tmp_path / "dist")
+
+    amd64, arm64, push, *scans, chart = calls
+    assert [amd64[:3], arm64[:3]] == [["build", f"--platform={each}", f"--manifest={push[-2]}"] for each in platforms]
+    assert (push[:3], push[-1]) == (["manifest", "push", "--all"], f"docker://{image}")
+    assert [scan[:3] for scan in scans] == [["scan", f"registry:{image}", f"--platform={each}"] for each in platforms]
+    assert chart == ["push", str(*tmp_path.glob("dist/*.tgz")), "oci://127.0.0.1:1/owner/webhook/charts"]
+
+
 def test_actionlint_passes_the_workflows():
     assert WORKFLOWS
     # It checks the scripts only if it finds shellcheck.
