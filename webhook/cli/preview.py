@@ -1,6 +1,7 @@
 """How `audit --as-if-enabled` looks: counts first, and on a terminal no more than one screen."""
 
 import textwrap
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -41,9 +42,15 @@ _EVERYTHING = 10**9
 def show_preview(preview: Preview) -> None:
     height = room()
     most = whole = _Most(*[height or _EVERYTHING] * len(_Most._fields))
-    for part, least in _CUTS if height else ():
-        while getattr(most, part) > least and len(lines_of(*_parts(preview, most, most != whole))) > (height or 0):
-            most = most._replace(**{part: getattr(most, part) - 1})
+
+    def fits(most: _Most) -> bool:
+        return not height or len(lines_of(*_parts(preview, most, most != whole))) <= height
+
+    for part, least in _CUTS:
+        if fits(most):
+            break
+        shorter = [most._replace(**{part: number}) for number in range(getattr(most, part), least - 1, -1)] or [most]
+        most = shorter[bisect(shorter, False, hi=len(shorter) - 1, key=fits)]
     show(*_parts(preview, most, most != whole))
 
 
