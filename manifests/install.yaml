@@ -3025,7 +3025,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
-  # Only their metadata is asked for: which pods still mount a copy, and which are out of date.
+  # We watch only their metadata: which pods still mount a copy, and which are out of date.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -3353,7 +3353,7 @@ webhooks:
           values: ["best-effort"]
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: ["identity-webhook"]
+          values: ["identity-webhook","kube-system"]
     objectSelector:
       matchExpressions:
         - key: identity-webhook.io/inject
@@ -3381,7 +3381,7 @@ webhooks:
       matchExpressions:
         - key: identity-webhook.io/inject
           operator: In
-          values: ["enabled"]
+          values: ["enabled","best-effort"]
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: ["identity-webhook"]

@@ -59,6 +59,8 @@ def test_openstack_with_a_ca_on_the_node(cluster, request):
     assert mounted(cinder, "cinder-csi-plugin")["/etc/ssl/certs"] == node_ca
     assert list(mounted(cinder, "csi-attacher")) == ["/csi"]
     assert env(cinder, "cinder-csi-plugin") == {}
+    explained = cluster.cli("explain", cinder["metadata"]["name"], "-n", "kube-system").stdout
+    assert f"the namespace has {INJECT}=best-effort" in explained
 
     # A DaemonSet makes no pod without a node.
     template = cluster.api.get("DaemonSet", "openstack-cloud-controller-manager", "kube-system")["spec"]["template"]

@@ -81,7 +81,7 @@ def intended_opt_in(namespace: Namespace, pod: Pod | None, webhooks: Sequence[We
     if not namespace.opted_in:
         typo = label_typo(namespace.labels)
         return OptIn("off", f"the namespace's {typo.what}" if typo else f"the namespace lacks the label {names.INJECT}")
-    if any(webhook.excludes(namespace.name) for webhook in webhooks or () if webhook.failure_policy != "Fail"):
+    if webhooks and all(webhook.excludes(namespace.name) for webhook in webhooks):
         return OptIn("off", "the namespace is the webhook's own, or one of excludeNamespaces")
     if pod and pod.has_opted_out:
         return OptIn("off", f"the pod is labelled {names.INJECT}={names.DISABLED}")

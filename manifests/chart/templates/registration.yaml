@@ -1,9 +1,9 @@
 {{- $excluded := prepend .Values.excludeNamespaces .Release.Namespace | uniq -}}
-{{- /* A selector cannot say "or", so kube-system with `enabled` needs an entry of its own. */ -}}
+{{- /* A selector cannot say "or", so kube-system, which never fails closed, needs an entry of its own. */ -}}
 {{- $webhooks := list
-  (dict "name" "enabled" "labels" (list "enabled") "failClosed" true)
-  (dict "name" "best-effort" "labels" (list "best-effort"))
-  (dict "name" "kube-system" "labels" (list "enabled") "only" "kube-system")
+  (dict "name" "enabled" "labels" (list "enabled") "failClosed" true "except" "kube-system")
+  (dict "name" "best-effort" "labels" (list "best-effort") "except" "kube-system")
+  (dict "name" "kube-system" "labels" (list "enabled" "best-effort") "only" "kube-system")
   (dict "name" "ephemeral-containers" "labels" (list "enabled" "best-effort") "ephemeral" true)
 -}}
 {{- /* AKS would otherwise edit each namespaceSelector. Not in values.yaml, whose defaults --reuse-values ignores. */ -}}
@@ -54,7 +54,7 @@ webhooks:
           values: {{ toJson .labels }}
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: {{ ternary (append $excluded "kube-system" | uniq) $excluded (hasKey . "failClosed") | toJson }}
+          values: {{ append $excluded .except | compact | uniq | toJson }}
         {{- with .only }}
         - key: kubernetes.io/metadata.name
           operator: In

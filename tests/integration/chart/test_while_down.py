@@ -38,7 +38,7 @@ def failed_open(cluster: ControlPlane, created: Object, verb: str = "create") ->
     [
         ("lenient", "best-effort", {"best-effort"}),
         ("kube-system", "enabled", {"kube-system"}),
-        ("kube-system", "best-effort", {"best-effort"}),
+        ("kube-system", "best-effort", {"kube-system"}),
         ("kube-system", None, set()),
         ("unlabelled", None, set()),
         ("mistyped", "true", set()),
@@ -65,8 +65,9 @@ def test_an_enabled_namespace_refuses_all_but_disabled_pods(cluster: ControlPlan
     assert not is_refused(cluster.api, pod("shop", labels={INJECT: "disabled"}, annotations=MIRROR))
 
 
-def test_the_control_planes_mirror_pods_do_not_wait_for_us(cluster: ControlPlane) -> None:
-    label_namespace(cluster.api, "kube-system", "enabled")
+@pytest.mark.parametrize("label", ["enabled", "best-effort"])
+def test_the_control_planes_mirror_pods_do_not_wait_for_us(cluster: ControlPlane, label: str) -> None:
+    label_namespace(cluster.api, "kube-system", label)
 
     def tried(**metadata: object) -> set[str]:
         return failed_open(cluster, cluster.api.create(pod("kube-system", name=f"app-{next(SERIAL)}", **metadata)))
