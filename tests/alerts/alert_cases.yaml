@@ -104,6 +104,7 @@ tests:
     input_series:
       - {series: 'identity_webhook_controller_failing_objects{instance="a",controller="bundles"}', values: 1x2 0x12 2x20}
       - {series: 'identity_webhook_controller_errors_total{instance="a",controller="leader"}', values: 0x5 1x9 1+10x20}
+      - {series: 'identity_webhook_controller_errors_total{instance="a",controller="restarts"}', values: 0x5 1x9 1+10x20}
     alert_rule_test:
       - {alertname: IdentityWebhookControllerFailing, eval_time: 14m, exp_alerts: []}
       - alertname: IdentityWebhookControllerFailing
@@ -115,6 +116,9 @@ tests:
           - exp_labels: {severity: warning, controller: leader}
             exp_annotations:
               summary: The leader controller fails again and again. Read the leader's log.
+          - exp_labels: {severity: warning, controller: restarts}
+            exp_annotations:
+              summary: The restarts controller fails again and again. Read the leader's log.
 
   - interval: 1m
     input_series:

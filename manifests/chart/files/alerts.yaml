@@ -68,7 +68,7 @@ groups:
       - alert: IdentityWebhookControllerFailing
         expr: >-
           max by (controller) (identity_webhook_controller_failing_objects) > 0
-          or sum by (controller) (increase(identity_webhook_controller_errors_total{controller="leader"}[5m])) > 2
+          or sum by (controller) (increase(identity_webhook_controller_errors_total{controller=~"leader|restarts"}[5m])) > 2
         for: 5m
         labels:
           severity: warning
