@@ -211,4 +211,4 @@ class Pod(Struct, gc=False):
 
     @property
     def is_mirror(self) -> bool:
-        return "kubernetes.io/config.mirror" in self.annotations
+        return names.MIRROR in self.annotations

@@ -6,7 +6,7 @@ from webhook.resources.text import InputError, quote
 
 
 class Cause(StrEnum):
-    """Few and stable: they label a metric and name Events."""
+    """Few and stable: they label a metric."""
 
     NOT_FOUND = "NotFound"
     AMBIGUOUS = "Ambiguous"

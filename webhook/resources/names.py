@@ -25,6 +25,7 @@ INJECTED = f"{GROUP}/injected"
 REFRESHED = f"{GROUP}/refreshed"
 ROTATE = f"{GROUP}/rotate"
 
+MIRROR = "kubernetes.io/config.mirror"  # on the pod by which kubelet shows a static pod
 MANAGED_BY = "app.kubernetes.io/managed-by"
 OUR_PREFIX = f"{PRODUCT}-"
 CLUSTER_PREFIX = "cluster/"

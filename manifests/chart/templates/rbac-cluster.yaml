@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
-  # Only their metadata is asked for: which pods still mount a copy, and which are out of date.
+  # We watch only their metadata: which pods still mount a copy, and which are out of date.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

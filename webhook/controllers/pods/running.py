@@ -193,7 +193,7 @@ def _likeness(metadata: Metadata) -> Likeness:
         restart = annotations.get(names.RESTART)
         got = tuple(_resources(record.got, namespace))
         return Likeness(namespace, _short(metadata.controller), restart and sys.intern(restart[:16]), got)
-    if labels.get(names.INJECT) == names.DISABLED or "kubernetes.io/config.mirror" in annotations:
+    if labels.get(names.INJECT) == names.DISABLED or names.MIRROR in annotations:
         return Likeness(namespace)
     asked = {key: annotations[key] for key in _ASKING if key in annotations}
     return Likeness(namespace, selected_by=msgspec.msgpack.encode((labels, asked)))
