@@ -87,6 +87,7 @@ def changing_nothing(release, shop):
     """Once the block's new replicas have taken over, what is stored and what a pod gets must be as before."""
     before, patched, processes = stored(release, shop), injected(release, shop), release.processes()
     assert {kind for kind, *_ in before} == {*KINDS, "ConfigMap", "Secret"}
+    assert_logs_are_clean(release)
     with Traffic(release.api, shop) as traffic:
         yield traffic
         release.wait_until_healthy()
@@ -95,7 +96,13 @@ def changing_nothing(release, shop):
     assert release.processes().isdisjoint(processes)
     assert stored(release, shop) == before
     assert injected(release, shop) == patched
-    assert [record for record in release.records() if "exception" in record] == []
+    assert_logs_are_clean(release)
+
+
+def assert_logs_are_clean(release):
+    records = release.records()
+    assert [record["message"] for record in records].count("ready") == len(release.replicas())
+    assert [record for record in records if "exception" in record] == []
 
 
 def wait_for_the_new_leader(release, shop):

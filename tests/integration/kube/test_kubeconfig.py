@@ -87,6 +87,7 @@ def wholly(name):
         ("own-context:prod:staging", wholly("prod") | {"prefix": "/staging", "namespace": "default"}),
         (":missing::prod:", wholly("prod")),
         ("empty:comment:new:/dev/null:prod:empty", wholly("prod")),
+        pytest.param("clusters/missing:" * 300 + "prod", wholly("prod"), id="longer than any path"),
         ("", wholly("home")),
     ],
 )
