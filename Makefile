@@ -4,8 +4,8 @@ IMAGE ?= identity-webhook:dev
 BUILDER ?= docker
 REPOSITORY ?= identity-webhook
 PLATFORMS ?= linux/amd64,linux/arm64
-# The tests mostly wait for a server, so two processes for each core keep a small machine busy. 0 runs them in turn.
-JOBS ?= 4
+# The tests often wait for a server, so it takes this many processes to keep two cores busy. 0 runs them in turn.
+JOBS ?= 5
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -31,6 +31,9 @@ $(READY): requirements/dev.txt pyproject.toml
 demo: $(READY) ## Inject a pod through a real API server, then show mutual TLS
 	@$(BIN)/python -m tests.demo
 
+# Kubernetes's programs spend a seventh of their time collecting garbage. The benchmarks leave that as it is.
+test: export GOGC = 400
+test: export GOMEMLIMIT = 500MiB
 test: $(READY) ## Unit and integration tests; pass pytest's arguments in ARGS
 	$(BIN)/python -m pytest $(PARALLEL) $(TESTS) $(ARGS)
 
@@ -83,7 +86,7 @@ image: ## Build the image as IMAGE, with BUILDER, on BASE_IMAGE if that is set
 dist: $(READY) ## The wheel, the chart and install.yaml in dist/, naming the image in REPOSITORY
 	$(BIN)/python -m manifests.release --repository="$(REPOSITORY)"
 
-publish: $(READY) ## The same for the git tag TAG; then push the image and the chart, and add SBOMs. Needs buildah
+publish: $(READY) ## The same, if TAG is v and the version; then push the image and the chart, and add SBOMs. Needs buildah
 	$(BIN)/python -m manifests.release --repository="$(REPOSITORY)" --publish="$(TAG)" \
 		--platforms=$(PLATFORMS) $(if $(BASE_IMAGE),--base-image=$(BASE_IMAGE))
 

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -20,6 +22,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group_of(item).nodeid))
     items.sort(key=lambda item: (item.nodeid.startswith("tests/unit/"), isinstance(_group_of(item), pytest.Module)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the modules and tests
 
 
 def _group_of(item):

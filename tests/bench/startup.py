@@ -31,7 +31,7 @@ def _median(name, seconds):
 
 def _time_inject(arguments):
     started = time.perf_counter()
-    result = cli(*arguments, check=True)
+    result = cli(*arguments, check=True, forked=False)
     seconds = time.perf_counter() - started
     assert THREE_CHANGES.env.items() <= objects.env(json.loads(result.stdout)).items()
     return seconds

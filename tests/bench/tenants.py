@@ -135,7 +135,7 @@ def _new_replica_and_commands(installation):
     replica.stop()
     for command in (["audit", "-A"], ["doctor"]):
         started = time.monotonic()
-        assert '"findings"' in installation.cli(*command, "-o", "json").stdout
+        assert '"findings"' in installation.cli(*command, "-o", "json", forked=False).stdout
         yield Figure(f"{' '.join(command)}: time to answer", time.monotonic() - started, "s")
 
 

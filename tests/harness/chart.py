@@ -43,7 +43,7 @@ def template(*values: str, check: bool = True) -> CompletedProcess[str]:
 @cache
 def render(*values: str) -> list[Object]:
     """Without the CRDs, which are slow to parse."""
-    return [obj for obj in yaml.safe_load_all(template("crds.install=false", *values).stdout) if obj]
+    return [obj for obj in yaml.load_all(template("crds.install=false", *values).stdout, yaml.CSafeLoader) if obj]
 
 
 class Helm:

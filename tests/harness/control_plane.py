@@ -36,6 +36,7 @@ AUDIT_POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "Metadata"}],
 }
+_INHERITED = {name: os.environ[name] for name in ("PATH", "GOGC", "GOMEMLIMIT") if name in os.environ}
 
 
 class Administrator:
@@ -59,7 +60,7 @@ class Administrator:
     @property
     def environment(self) -> dict[str, str]:
         """Points a client at this cluster as its administrator, away from the user's own settings and proxies."""
-        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+        return _INHERITED | {"HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
 
 
 class ControlPlane(Administrator):
@@ -67,7 +68,7 @@ class ControlPlane(Administrator):
 
     Each gate of GATED_APIS is on where the version has it, unless `feature_gates` maps it to False.
     With `real_services`, a webhook is reached through its Service's endpoints. Without a kube-proxy, a call to the
-    cluster IP would leave this machine.
+    cluster IP would leave this machine. With `type_checking`, each admission policy gets a status, at a second's cost.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class ControlPlane(Administrator):
         feature_gates: Mapping[str, bool] | None = None,
         audit: bool = False,
         real_services: bool = False,
+        type_checking: bool = False,
         authority: Authority | None = None,
         address: str = "127.0.0.1",
     ) -> None:
@@ -90,7 +92,7 @@ class ControlPlane(Administrator):
         self.version = _version()
         available = [gate for gate, apis in GATED_APIS.items() if self.version >= min(apis)]
         self.feature_gates = {gate: (feature_gates or {}).get(gate, True) for gate in available}
-        self._audit, self._real_services = audit, real_services
+        self._audit, self._real_services, self._type_checking = audit, real_services, type_checking
         self._audit_events: list[Object] = []
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._cleanup = ExitStack()
@@ -130,7 +132,7 @@ class ControlPlane(Administrator):
 
     def start(self, name: str, *args: object) -> Process:
         """Start a Kubernetes program that ends with the control plane."""
-        process = Process([program(name), *args], self.directory / f"{name}.log", env={"PATH": os.environ["PATH"]})
+        process = Process([program(name), *args], self.directory / f"{name}.log", env=_INHERITED)
         # Killed, since a graceful stop can take a minute and nothing here is worth saving.
         self._cleanup.callback(process.kill)
         return process
@@ -223,6 +225,7 @@ class ControlPlane(Administrator):
         self._controller_manager = self.start(
             "kube-controller-manager",
             f"--kubeconfig={self.user_kubeconfig('system:kube-controller-manager')}",
+            f"--controllers=*{'' if self._type_checking else ',-validatingadmissionpolicy-status-controller'}",
             "--use-service-account-credentials",
             f"--service-account-private-key-file={self.directory}/tokens.key",
             f"--root-ca-file={self.ca_file}",

@@ -23,14 +23,14 @@ _numbers = itertools.count(1)
 
 
 def _shipped():
-    return list(yaml.safe_load_all((PROJECT / "manifests/install.yaml").read_text()))
+    return list(yaml.load_all((PROJECT / "manifests/install.yaml").read_text(), yaml.CSafeLoader))
 
 
 def _rendered(values):
     """What install.yaml would be with those chart values."""
     helm = [program("helm"), "template", NAME, PROJECT / "manifests/chart", f"--namespace={HOME}", "--values=-"]
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": HOME}}
-    return [namespace, *filter(None, yaml.safe_load_all(run(helm, input=json.dumps(values)).stdout))]
+    return [namespace, *filter(None, yaml.load_all(run(helm, input=json.dumps(values)).stdout, yaml.CSafeLoader))]
 
 
 def _arguments(documents):
@@ -53,7 +53,7 @@ class Installation:
         self._cleanup = ExitStack()
 
     def __enter__(self):
-        self.kubectl("apply", "--server-side", "-f", "-", input=yaml.safe_dump_all(self.manifests()))
+        self.kubectl("apply", "--server-side", "-f", "-", input="\n".join(map(json.dumps, self.manifests())))
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
         self.kubeconfig = self.control_plane.service_account_kubeconfig(HOME, NAME)
         self._probe_namespace = self.namespace()
@@ -159,6 +159,12 @@ class Installation:
         """Exceptions in the log of any replica so far, stopped ones included."""
         logs = self.control_plane.directory.glob("webhook-*.log")
         return [line for log in logs for line in log.read_text().splitlines() if '"exception":' in line]
+
+    def for_one_test(self):
+        """The body of a fixture."""
+        yield self
+        self.clear()
+        assert self.crashes() == []
 
     def clear(self):
         """Deletes all objects of our kinds, so that one test's cluster defaults do not reach the next one's pods."""

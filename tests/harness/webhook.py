@@ -4,19 +4,24 @@ import json
 import os
 import ssl
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.harness.forked import run_forked
 from tests.harness.processes import Process, free_port, run
 
 COMMAND = Path(sys.executable).with_name("identity-webhook")
 
 
-def cli(*args, input=None, check=False, env=None):
+def cli(*args, input=None, check=False, env=None, forked=True):
     """Runs a command with none of the user's own settings, so that it cannot reach the user's cluster."""
-    result = run([COMMAND, *args], input=input, check=check, env=_environment(env))
+    is_for_the_interpreter = any(name.startswith("PYTHON") for name in env or ())
+    runner = run_forked if forked and not is_for_the_interpreter else partial(run, check=False)
+    result = runner([COMMAND, *args], input=input or "", env=_environment(env))
+    assert not (check and result.returncode), f"It exited with {result.returncode}:\n{result.stdout}{result.stderr}"
     assert "Traceback" not in result.stderr, result.stderr
     assert "This is a bug" not in result.stderr, result.stderr
     return result

@@ -16,6 +16,4 @@ def shared_installation(tmp_path_factory):
 @pytest.fixture
 def cluster(shared_installation):
     """A real API server with the webhook running. A test works in new namespaces, and leaves the webhook up."""
-    yield shared_installation
-    shared_installation.clear()
-    assert shared_installation.crashes() == []
+    yield from shared_installation.for_one_test()

@@ -18,6 +18,4 @@ def shared_with_trust_bundles(tmp_path_factory):
 @pytest.fixture
 def enabled(shared_with_trust_bundles):
     """As `cluster`, with clusterTrustBundles and fastRotation on."""
-    yield shared_with_trust_bundles
-    shared_with_trust_bundles.clear()
-    assert shared_with_trust_bundles.crashes() == []
+    yield from shared_with_trust_bundles.for_one_test()

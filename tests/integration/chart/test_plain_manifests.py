@@ -44,11 +44,6 @@ def test_its_pods_pass_pod_security_restricted(cluster: ControlPlane) -> None:
         cluster.api.create(pod(NAME))
 
 
-def test_the_policy_passes_type_checking(cluster: ControlPlane) -> None:
-    status = eventually(lambda: cluster.api.get("ValidatingAdmissionPolicy", NAME).get("status"))
-    assert status["typeChecking"] == {}
-
-
 def test_applying_again_keeps_ca_bundle(cluster: ControlPlane) -> None:
     set_ca_bundle(cluster.api, CA_PEM)
     cluster.kubectl("apply", "-f", MANIFESTS / "install.yaml")

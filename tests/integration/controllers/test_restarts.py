@@ -40,9 +40,7 @@ def installation(tmp_path_factory):
 
 @pytest.fixture
 def cluster(installation):
-    yield installation
-    installation.clear()
-    assert installation.crashes() == []
+    yield from installation.for_one_test()
 
 
 def bundle(kind="CABundle", namespace=None, **spec):
@@ -58,6 +56,16 @@ def start(cluster, namespace, *documents):
         kind, name = each["kind"], each["metadata"]["name"]
         ready = "numberReady" if kind == "DaemonSet" else "readyReplicas"
         eventually(lambda of=(kind, name, namespace), ready=ready: cluster.api.get(*of)["status"].get(ready))
+
+
+def two_outdated_deployments(cluster):
+    """Returns their namespace, where no new pod becomes ready."""
+    shop = cluster.namespace()
+    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, *(workload("Deployment", name, shop) for name in "ab"))
+    cluster.apply(bundle(namespace=shop))
+    return shop
 
 
 def impatient(name, namespace, **pod_fields):
@@ -157,11 +165,7 @@ def test_a_failure_stops_its_namespace_pauses_the_others_and_is_never_repeated(c
 
 
 def test_the_next_leader_waits_for_the_rollout_that_the_last_one_began(cluster):
-    shop, api = cluster.namespace(), cluster.api
-    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
-    with pods_become_ready(cluster, shop):
-        start(cluster, shop, *(workload("Deployment", name, shop) for name in "ab"))
-    cluster.apply(bundle(namespace=shop))
+    shop, api = two_outdated_deployments(cluster), cluster.api
     eventually(lambda: any(restarts(api, shop).values()))
     cluster.webhook.stop()
     cluster.start("--restarts-timeout=120")
@@ -218,11 +222,7 @@ def test_a_restart_that_was_written_down_and_never_sent_is_sent_by_the_next_lead
 
 
 def test_a_restart_that_its_owner_undoes_has_failed(cluster):
-    shop, api = cluster.namespace(), cluster.api
-    cluster.wait_for_digest(cluster.apply(bundle(namespace=shop)), shop)
-    with pods_become_ready(cluster, shop):
-        start(cluster, shop, *(workload("Deployment", name, shop) for name in "ab"))
-    cluster.apply(bundle(namespace=shop))
+    shop, api = two_outdated_deployments(cluster), cluster.api
     [name] = eventually(lambda: events(api, shop, "Restarted"))
     eventually(lambda: len(api.list("Pod", shop)) == 3)
     cluster.kubectl("-n", shop, "rollout", "undo", f"deployment/{name}")

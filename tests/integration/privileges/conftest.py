@@ -11,7 +11,7 @@ from tests.integration.privileges.attempts import GRANTED, HOME, NAME, TENANT, f
 
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
-    with ControlPlane(tmp_path_factory.mktemp("privileges"), real_services=True) as cluster:
+    with ControlPlane(tmp_path_factory.mktemp("privileges"), real_services=True, type_checking=True) as cluster:
         for name in HOME, GRANTED, TENANT:
             cluster.api.create({"kind": "Namespace", "metadata": {"name": name}})
         install(cluster)

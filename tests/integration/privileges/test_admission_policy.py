@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.harness.api import Api, Object
+from tests.harness.chart import BUILT_IN_OPTIONS, render
 from tests.harness.control_plane import ControlPlane
 from tests.harness.waiting import eventually
 from tests.integration.privileges.attempts import (
@@ -146,10 +147,8 @@ def test_the_policy_leaves_everyone_else_alone(cluster: ControlPlane, admin: Api
         assert eventually(lambda: namesake.create(foreign("ConfigMap", TENANT, name="settings")))
 
 
-def test_the_policy_passes_type_checking(admin: Api) -> None:
-    def checked() -> Object:
-        policy = admin.get("ValidatingAdmissionPolicy", NAME)
-        assert policy["status"].get("observedGeneration") == policy["metadata"]["generation"]
-        return policy["status"]
-
-    assert eventually(checked)["typeChecking"] == {}
+@pytest.mark.parametrize("values", [(), BUILT_IN_OPTIONS], ids=["by default", "with options"])
+def test_the_policy_passes_type_checking(admin: Api, values: tuple[str, ...]) -> None:
+    [policy] = (each for each in render(*values) if each["kind"] == "ValidatingAdmissionPolicy")
+    name = admin.create(policy | {"metadata": {"generateName": "unbound-"}})["metadata"]["name"]
+    assert eventually(lambda: admin.get(policy["kind"], name).get("status"))["typeChecking"] == {}
