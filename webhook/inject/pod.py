@@ -4,6 +4,7 @@ The pod is never encoded again, so the fields that this view skips, known or not
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Annotated
 
 from msgspec import DecodeError, Meta, Raw, Struct, field, json
@@ -13,6 +14,7 @@ from webhook.resources.core import Json, Metadata, Owner
 
 _Path = Annotated[str, Meta(max_length=4096)]  # as long as a path can be
 
+_NAME = attrgetter("name")
 _NULL = Raw(b"null")
 _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
@@ -81,6 +83,9 @@ class Container(Struct, rename="camel", gc=False):
     volume_mounts: list[VolumeMount] | None = None
     volume_devices: list[VolumeDevice] | None = None
     target_container_name: str | None = None
+
+    def has_any_variable(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(map(_NAME, self.env or ()))
 
 
 class _NodeRequirement(Struct, gc=False):

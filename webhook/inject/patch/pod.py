@@ -44,7 +44,7 @@ def _patch_container(
 ) -> tuple[Plan, str]:
     """Returns as much of the plan as could be carried out, and the marks of our entries."""
     recorded = old.marks_of(container.name) if old else ()
-    if plan.optional and container.env:
+    if plan.optional and container.has_any_variable(plan.sensitive_to):
         plan = _without_unneeded(container, plan, volumes, recorded)
     mounted = patch_mounts(draft, path, container, plan, volumes, recorded)
     plan = mounted.plan
@@ -62,8 +62,7 @@ def _patch_container(
 
 def _without_unneeded(container: Container, plan: Plan, volumes: Volumes, recorded: Collection[str]) -> Plan:
     """As with the EKS webhook, the pod gets the volume even so."""
-    variables = container.env or ()
-    own = {each.name for each in variables if not recorded or mark(each) not in recorded}
+    own = {each.name for each in container.env or () if not recorded or mark(each) not in recorded}
     if own.isdisjoint(plan.sensitive_to):
         return plan
     unneeded = tuple(each for each in plan.optional if all(own & group for group in each.unneeded_with))

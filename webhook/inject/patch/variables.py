@@ -1,14 +1,11 @@
 """One container's variables."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from operator import attrgetter
 
 from webhook.inject.patch.operations import Add, Draft, Note
 from webhook.inject.patch.plan import Plan, PlannedVariable
 from webhook.inject.patch.record import refers_to_our_copy
 from webhook.inject.pod import Container, EnvVar
-
-_NAME = attrgetter("name")
 
 
 def patch_variables(
@@ -25,7 +22,7 @@ def patch_variables(
     sensitive_to = plan.sensitive_to.union(appended) if appended else plan.sensitive_to
     entries, marks = plan.entries, plan.marks
     drop: Sequence[int] = ()
-    if not sensitive_to.isdisjoint(map(_NAME, existing)):
+    if container.has_any_variable(sensitive_to):
         ours = {*ours, *(index for index, variable in enumerate(existing) if refers_to_our_copy(variable))}
         theirs = {index: each for index, each in enumerate(existing) if each.name in sensitive_to and index not in ours}
         conflict = _Conflict(draft, path, container.name, plan, theirs)
