@@ -5,7 +5,7 @@ BUILDER ?= docker
 REPOSITORY ?= identity-webhook
 PLATFORMS ?= linux/amd64,linux/arm64
 # The tests often wait for a server, so it takes this many processes to keep two cores busy. 0 runs them in turn.
-JOBS ?= 5
+JOBS ?= 6
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -31,9 +31,6 @@ $(READY): requirements/dev.txt pyproject.toml
 demo: $(READY) ## Inject a pod through a real API server, then show mutual TLS
 	@$(BIN)/python -m tests.demo
 
-# Kubernetes's programs spend a seventh of their time collecting garbage. The benchmarks leave that as it is.
-test: export GOGC = 400
-test: export GOMEMLIMIT = 500MiB
 test: $(READY) ## Unit and integration tests; pass pytest's arguments in ARGS
 	$(BIN)/python -m pytest $(PARALLEL) $(TESTS) $(ARGS)
 

@@ -36,7 +36,6 @@ AUDIT_POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "Metadata"}],
 }
-_INHERITED = {name: os.environ[name] for name in ("PATH", "GOGC", "GOMEMLIMIT") if name in os.environ}
 
 
 class Administrator:
@@ -60,7 +59,7 @@ class Administrator:
     @property
     def environment(self) -> dict[str, str]:
         """Points a client at this cluster as its administrator, away from the user's own settings and proxies."""
-        return _INHERITED | {"HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
 
 
 class ControlPlane(Administrator):
@@ -132,7 +131,7 @@ class ControlPlane(Administrator):
 
     def start(self, name: str, *args: object) -> Process:
         """Start a Kubernetes program that ends with the control plane."""
-        process = Process([program(name), *args], self.directory / f"{name}.log", env=_INHERITED)
+        process = Process([program(name), *args], self.directory / f"{name}.log", env={"PATH": os.environ["PATH"]})
         # Killed, since a graceful stop can take a minute and nothing here is worth saving.
         self._cleanup.callback(process.kill)
         return process
