@@ -5,7 +5,7 @@ BUILDER ?= docker
 REPOSITORY ?= identity-webhook
 PLATFORMS ?= linux/amd64,linux/arm64
 # The tests often wait for a server, so it takes this many processes to keep two cores busy. 0 runs them in turn.
-JOBS ?= 6
+JOBS ?= 5
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready

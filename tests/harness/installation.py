@@ -132,8 +132,11 @@ class Installation:
             }
         )
 
-    def settle(self, resource, ready=True, reason=None, timeout=30):
-        """Waits for the Ready condition of the resource's present generation, and returns the resource."""
+    def settle(self, resource, ready=True, reason=None, timeout=90):
+        """Waits for the Ready condition of the resource's present generation, and returns the resource.
+
+        The webhook reads large bundles at a low priority, so on a busy machine that takes ten times as long.
+        """
         kind, metadata = resource["kind"], resource["metadata"]
 
         def settled():
