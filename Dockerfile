@@ -9,9 +9,11 @@ RUN python -m venv --without-pip /opt/venv \
 
 # Installed apart from the dependencies, so that a change to the source makes one small new layer.
 FROM dependencies AS product
+COPY requirements/build.txt /source/
+RUN python -m pip --python /opt/venv install --require-hashes --requirement /source/build.txt
 COPY pyproject.toml README.md /source/
 COPY webhook /source/webhook
-RUN python -m pip --python /opt/venv install --compile --no-deps --root /product /source
+RUN python -m pip --python /opt/venv install --compile --no-index --no-deps --no-build-isolation --root /product /source
 
 FROM ${BASE_IMAGE} AS runtime
 # The official images ship the standard library without bytecode, and a read-only root could never cache it.

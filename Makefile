@@ -87,12 +87,12 @@ publish: $(READY) ## The same, if TAG is v and the version; then push the image 
 	$(BIN)/python -m manifests.release --repository="$(REPOSITORY)" --publish="$(TAG)" \
 		--platforms=$(PLATFORMS) $(if $(BASE_IMAGE),--base-image=$(BASE_IMAGE))
 
-COMPILE := uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
-	--generate-hashes --no-header --no-annotate
+COMPILE := uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
 lock: ## Upgrade the locked dependencies; needs uv
-	$(COMPILE) --output-file requirements/runtime.txt
-	$(COMPILE) --group dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
+	$(COMPILE) pyproject.toml --output-file requirements/runtime.txt
+	$(COMPILE) pyproject.toml --group dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
+	$(COMPILE) --group build --constraint requirements/dev.txt --output-file requirements/build.txt
 
 clean: ## Remove the virtual environment, the downloaded programs and dist/
 	rm -rf $(VENV) .tools dist
