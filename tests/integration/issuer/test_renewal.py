@@ -6,7 +6,6 @@ from datetime import timedelta
 from tests.harness import objects
 from tests.harness.bundles import copy_name, copy_of
 from tests.harness.installation import HOME
-from tests.harness.outages import failing
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import ISSUER, chain, find_secret, identity, message
 from webhook.resources.names import issued_secret
@@ -63,11 +62,21 @@ def test_what_running_pods_mount_outlives_a_change_of_delivery(cluster, namespac
 
 
 def test_it_is_not_ready_while_a_secret_is_from_the_ca_before(cluster, namespace):
+    # Each refused Secret lengthens its neighbours' pauses, so with many it is long before Issuing becomes WriteRefused.
+    frozen = [f"frozen-{index}" for index in range(30)]
+    uids = [cluster.api.create(objects.service_account(name, namespace))["metadata"]["uid"] for name in frozen]
     mtls = cluster.apply(identity(namespace))
+    eventually(lambda: all(uid in part_for(cluster, uid) for uid in uids))
     old = chain(cluster, namespace).issuer
-    with failing(cluster.api, "UPDATE", "Secret", namespace):
+    for name in frozen:
+        cluster.api.patch("Secret", issued_secret(name), namespace, {"immutable": True})
+
+    with cluster.down():  # so that it goes straight from Ready to the new CA
         for kind in ("Secret", "ConfigMap"):
             cluster.api.delete(kind, ISSUER, HOME)
-        cluster.settle(mtls, ready=False, reason="Issuing")
+    cluster.settle(mtls, ready=False, reason="Issuing")
+
+    for name in frozen:
+        cluster.api.delete("ServiceAccount", name, namespace)
     cluster.settle(mtls)
     assert chain(cluster, namespace).issuer != old
