@@ -78,7 +78,7 @@ def sign(
 
 def renewal_time(not_before: datetime, not_after: datetime) -> datetime:
     """Early, so that two thirds are left for an outage."""
-    return not_before + (not_after - not_before) // 3
+    return not_before + (not_after - not_before) * RENEW_AT
 
 
 class SecretTerms(NamedTuple):
