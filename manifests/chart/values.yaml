@@ -27,7 +27,7 @@ fastRotation:
   podsPerSecond: 20
 
 etcd:
-  # The cluster's --quota-backend-bytes. Bundles' copies are paced, or refused, to stay within half of it.
+  # The cluster's --quota-backend-bytes. ClusterCABundles' copies are paced, or refused, to stay within half of it.
   quotaMiB: 2048
 
 clusterTrustBundles:
@@ -45,7 +45,7 @@ remoteSources:
   # Hosts, domains and address ranges to call directly.
   noProxy: []
 
-# See docs/restarts.md. The issuer rolls workloads for their certificates even without `enabled`, by the other values.
+# See docs/restarts.md. The issuer rolls workloads for their certificates even without `enabled`, and obeys the other values.
 restarts:
   # Rolls those that ask for it with `restart: OnChange`. Off by default, because it needs permission to patch workloads.
   enabled: false
@@ -124,7 +124,7 @@ servingCertificate:
   caBundle: ""
 
 logLevel: info
-# Room for a live read, which the webhook gives up after 3 s.
+# How long an API server waits for us. It leaves room for a live read, which we give up after 3 s.
 timeoutSeconds: 10
 # How long a stopping replica goes on serving, while API servers learn that it has left the Service.
 shutdownDelaySeconds: 10
@@ -163,7 +163,7 @@ podSecurityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# For API servers that cannot reach pod addresses. Both ports must then be free on the node.
+# For API servers that cannot reach pod addresses. The ports below must then be free on the node, and networkPolicy has no effect.
 hostNetwork: false
 # The pod's. Those of the Services stay 443 and 8080.
 ports:
