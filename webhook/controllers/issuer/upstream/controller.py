@@ -4,15 +4,15 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from webhook import metrics
 from webhook.controllers.issuer.upstream.cert_manager import CertManager
 from webhook.controllers.issuer.upstream.replicas import News, Replicas
+from webhook.controllers.issuer.upstream.standing import Standing, Upstream
 from webhook.controllers.issuer.upstream.vault import Vault
 from webhook.issuer.authority import Authority, IssuerSettings
 from webhook.issuer.intermediates import (
@@ -25,36 +25,15 @@ from webhook.issuer.intermediates import (
     best_of,
     worth_keeping,
 )
-from webhook.kube.pace import backoff
 from webhook.resources.kinds import issued_spec
 from webhook.resources.text import quote
 from webhook.runtime.controller import Controller, Runtime
-from webhook.runtime.queue import LONGEST_BACKOFF
 
 log = logging.getLogger(__name__)
 
 _CHECK_EVERY = timedelta(minutes=2)  # so that a fault shows before a replica restarts, and loses its key
 _FIRST_TRY_SECONDS = 10  # for which a new replica waits for an answer before it admits pods
-_PASSING = timedelta(seconds=30)  # for so long, a replica that can sign does not report an upstream's silence
-_POLL_SECONDS = 5
 _LEAVING_SECONDS = 2
-# The upstream has answered, so asking again at once would only fill its records.
-_ANSWERED = Cause.REFUSED, Cause.BAD_ANSWER, Cause.TOO_SHORT
-_OTHER_ROOT = (
-    "Its answer leads to {}, which is not the root that signs."
-    " Have it sign under the old root until the issued identities have lost the condition SignerChanging."
-)
-
-
-class Upstream(Protocol):
-    async def sign(self, request: Request) -> bytes:
-        """Returns the intermediate and then any CAs above it, unchecked."""
-
-    async def check(self) -> None:
-        """Tries as much as can be tried without having anything signed."""
-
-    async def withdraw(self) -> None:
-        """Takes back a request that still waits."""
 
 
 class Held(NamedTuple):
@@ -64,26 +43,6 @@ class Held(NamedTuple):
     problem: str | None  # the worst of any replica
     is_first_try: bool
     is_lacked_elsewhere: bool  # no upstream signs yet, and another replica could not sign if this one did
-
-
-@dataclass
-class _Standing:
-    """Where we stand with one upstream."""
-
-    upstream: Upstream
-    roots: bytes
-    is_first_try: bool = True
-    intermediates: list[Intermediate] = field(default_factory=list)  # newest first
-    asked_under: bytes = b""  # the roots, when the newest came
-    signing_root: str = ""  # that new certificates lead to, if this is the upstream that signs
-    request: Request | None = None  # while it is pending
-    error: UpstreamError | None = None
-    failures: int = 0  # in a row
-    failing_since: datetime | None = None
-
-    def fit_to_sign(self, now: datetime) -> list[Intermediate]:
-        """Gives those in date, less any under a root that running pods may lack, or that has been left."""
-        return [each for each in best_of(self.intermediates, now) if self.signing_root in ("", each.authority.root_id)]
 
 
 class UpstreamController(Controller[IssuerSettings]):
@@ -98,7 +57,7 @@ class UpstreamController(Controller[IssuerSettings]):
     def __init__(self, runtime: Runtime, changed: Callable[[], None]) -> None:
         super().__init__(runtime)
         self._runtime, self._changed = runtime, changed
-        self._standings: dict[IssuerSettings, _Standing] = {}
+        self._standings: dict[IssuerSettings, Standing] = {}
         self._dropped: list[Upstream] = []  # each may have a request to withdraw
         self._replicas = Replicas(runtime, self._own_report, self._hear_of_the_others)
         self._is_needed = asyncio.Event()
@@ -107,7 +66,7 @@ class UpstreamController(Controller[IssuerSettings]):
         """Starts to ask that upstream, if it has not yet. `changed` is called whenever this may answer otherwise."""
         now = self.clock.now()
         if settings not in self._standings:
-            self._standings[settings] = _Standing(self._connect(settings), b"")
+            self._standings[settings] = Standing(self._connect(settings), b"")
             self._is_needed.set()
             self.clock.call_later(_FIRST_TRY_SECONDS, partial(self._end_first_try, self._standings[settings]))
         if (standing := self._standings[settings]).roots != roots:
@@ -163,7 +122,7 @@ class UpstreamController(Controller[IssuerSettings]):
         finally:
             self._announce()
 
-    def _end_first_try(self, standing: _Standing) -> None:
+    def _end_first_try(self, standing: Standing) -> None:
         standing.is_first_try = False
         self._announce()
 
@@ -183,14 +142,17 @@ class UpstreamController(Controller[IssuerSettings]):
             else:
                 await standing.upstream.check()
         except UpstreamError as error:
-            pause = self._failed(settings, standing, error)
+            if str(error) != str(standing.error):
+                level, upstream = logging.INFO if error.cause is Cause.PENDING else logging.WARNING, settings.upstream
+                log.log(level, "no new intermediate", extra={"upstream": str(upstream), "error": str(error)})
+            pause = standing.note_failure(error, self.clock.now())
         else:
-            standing.error, standing.failures, standing.failing_since = None, 0, None
+            standing.note_success()
             pause = _CHECK_EVERY.total_seconds()
         now = self.clock.now()
         standing.intermediates = worth_keeping(standing.intermediates, now)
         # A moment may have passed while we waited for the upstream.
-        waits = (max(0, (each - now).total_seconds()) for each in self._moments(standing) if each > began)
+        waits = (max(0, (each - now).total_seconds()) for each in standing.moments(self._lifetimes) if each > began)
         return min([pause, *waits])
 
     def _connect(self, settings: IssuerSettings) -> Upstream:
@@ -204,7 +166,7 @@ class UpstreamController(Controller[IssuerSettings]):
         own = (each.request.name for each in self._standings.values() if each.request)
         return self._replicas.may_be_running(replica) or request in own
 
-    def _is_due(self, standing: _Standing) -> bool:
+    def _is_due(self, standing: Standing) -> bool:
         if not standing.intermediates or standing.asked_under != standing.roots:
             return True
         newest, now = standing.intermediates[0], self.clock.now()
@@ -219,15 +181,10 @@ class UpstreamController(Controller[IssuerSettings]):
         theirs = filter(None, (each.intermediate for each in self._replicas.others.values()))
         return any(each.received_at > moment and each.root not in ours for each in theirs)
 
-    async def _renew(self, settings: IssuerSettings, standing: _Standing) -> None:
+    async def _renew(self, settings: IssuerSettings, standing: Standing) -> None:
         self.clock.readings().agreed()  # with a wrong clock, no answer can be judged
         request = standing.request = standing.request or Request(settings)
-        try:
-            chain = await standing.upstream.sign(request)
-        except UpstreamError as error:
-            if error.cause in _ANSWERED:
-                standing.request = None
-            raise
+        chain = await standing.upstream.sign(request)
         standing.request = None
         new = Intermediate.accept(request, chain, standing.roots, self._lifetimes, self.clock.now())
         standing.intermediates.insert(0, new)
@@ -235,41 +192,8 @@ class UpstreamController(Controller[IssuerSettings]):
         fields = {"upstream": str(settings.upstream), "serial": new.holding.serial, "expires": new.authority.not_after}
         log.info("got an intermediate", extra=fields)
 
-    def _failed(self, settings: IssuerSettings, standing: _Standing, error: UpstreamError) -> float:
-        """Returns how long to wait. It is not the queue's back-off, which is too short for one who has said no."""
-        if str(error) != str(standing.error):
-            level = logging.INFO if error.cause is Cause.PENDING else logging.WARNING
-            log.log(level, "no new intermediate", extra={"upstream": str(settings.upstream), "error": str(error)})
-        standing.error, standing.failing_since = error, standing.failing_since or self.clock.now()
-        standing.failures += 1
-        if error.cause in _ANSWERED:
-            return backoff(standing.failures + 4, LONGEST_PAUSE.total_seconds())
-        return backoff(standing.failures, _POLL_SECONDS if error.cause is Cause.PENDING else LONGEST_BACKOFF)
-
-    def _moments(self, standing: _Standing) -> list[datetime]:
-        """When time alone changes what is due, what signs or what is reported."""
-        moments = []
-        if standing.failing_since and standing.error and standing.error.cause not in _ANSWERED:
-            moments.append(standing.failing_since + _PASSING)
-        for each in standing.intermediates:
-            moments += each.authority.not_before, each.trusted_at, each.authority.not_after
-        return moments + [each.renewal_time(self._lifetimes) for each in standing.intermediates[:1]]
-
-    def _error_of(self, standing: _Standing) -> UpstreamError | None:
-        """What is worth reporting by now."""
-        now, error = self.clock.now(), standing.error
-        if not (usable := standing.fit_to_sign(now)):
-            if error and error.cause is not Cause.PENDING:
-                return error
-            if not error and (others := best_of(standing.intermediates, now)):
-                return UpstreamError(Cause.BAD_ANSWER, _OTHER_ROOT.format(quote(others[0].authority.root.subject)))
-            silence = error or UpstreamError(
-                Cause.PENDING, "It has given this replica no intermediate that is in date."
-            )
-            return None if standing.is_first_try else silence
-        if error and (error.cause in _ANSWERED or now >= (standing.failing_since or now) + _PASSING):
-            return error
-        return usable[0].shortfall(self._lifetimes.longest)
+    def _error_of(self, standing: Standing) -> UpstreamError | None:
+        return standing.worth_reporting(self._lifetimes, self.clock.now())
 
     def _problem_with(self, settings: IssuerSettings) -> str | None:
         standing = self._standings[settings]
