@@ -1,5 +1,6 @@
 """Remembers for which pod each Secret was last found right, so that the workload's next pod is not worked out again."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.controllers.issuer.secrets import IssuedSecrets
@@ -26,22 +27,31 @@ class Want(NamedTuple):
     settings: IssuerSettings
 
 
+class _Finding(NamedTuple):
+    want: Want
+    entry: Entry
+    authority: str  # its version
+    warnings: Sequence[str]
+
+
 class Fitting:
     """A finding holds only while the pod's want, the entry and the CA are the same, so nothing needs to clear it."""
 
     def __init__(self, secrets: IssuedSecrets) -> None:
         self._secrets = secrets
-        self._found = BoundedCache[Name, tuple[Want, Entry, str]](CACHE_BYTES)
+        self._found = BoundedCache[Name, _Finding](CACHE_BYTES)
 
-    def note(self, want: Want, entry: Entry, authority: Authority) -> None:
+    def note(self, want: Want, entry: Entry, authority: Authority, warnings: Sequence[str]) -> None:
         size = 2 * entry.certificate.memory + want.account.memory + sum(each.memory for each in want.services)
-        self._found.put(want.namespace, (want.namespace, want.secret), (want, entry, authority.version), size)
+        finding = _Finding(want, entry, authority.version, warnings)
+        self._found.put(want.namespace, (want.namespace, want.secret), finding, size + sum(map(len, warnings)))
 
-    def certificate_for(self, want: Want) -> CertificateRecord | None:
-        """Returns the one in the Secret if that is known to be good, to fit, and to be far from due."""
+    def found_for(self, want: Want) -> tuple[CertificateRecord, Sequence[str]] | None:
+        """Returns the Secret's certificate, with its warnings, if that is known to be good, to fit, and not due."""
         name, secrets = (want.namespace, want.secret), self._secrets
-        entry, authority, now = secrets.ledger.get(name), secrets.ca.authority, secrets.ca.clock.time()
-        if not entry or not authority or self._found.entries.get(name) != (want, entry, authority.version):
+        found, entry, authority = self._found.entries.get(name), secrets.ledger.get(name), secrets.ca.authority
+        if not found or not entry or not authority or found[:3] != (want, entry, authority.version):
             return None
+        now = secrets.ca.clock.time()
         is_young = entry.is_in_date(now) and not entry.has_lived(RENEW_AT, now) and not entry.unused_since
-        return entry.certificate if is_young and secrets.doubts.is_known_good(name, entry) else None
+        return (entry.certificate, found.warnings) if is_young and secrets.doubts.is_known_good(name, entry) else None

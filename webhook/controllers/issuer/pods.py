@@ -92,22 +92,15 @@ class NewPods:
         return entry.certificate if entry and not due else shared.record(authority, self._clock.now()), warnings
 
     async def _fulfilled(self, want: Want, deadline: float) -> _Outcome:
-        if certificate := self._fitting.certificate_for(want):
-            return certificate, ()
+        if found := self._fitting.found_for(want):
+            return found
         order = Order.of(*want)
         if not order.secret:
             return self._foreseen(order)
-        entry, authority = self._written(order), self._ca.authority
-        if entry and authority and self._secrets.doubts.is_known_good((order.namespace, order.secret), entry):
-            shared, due = self._shared(order, entry, authority)
-            if not due:
-                if not (warnings := shared.subject.as_signed_by(authority).warnings):
-                    self._fitting.note(want, entry, authority)
-                return entry.certificate, warnings
         requests = self._requests.setdefault(order.namespace, asyncio.Semaphore(LIVE_READS))
         try:
             async with asyncio.timeout_at(deadline), requests:
-                return await self._fulfil(order)
+                return await self._fulfil(want, order)
         except (ApiError, TimeoutError, ClockSkew):  # with a wrong clock, the leader may yet make it
             entry = self._written(order) or self._wish(order)
             late = f"Secret {quote(order.secret)} is not confirmed, so the pod may start late."
@@ -116,15 +109,16 @@ class NewPods:
             self._wish(order)
             return self._despite(order, problem)
 
-    async def _fulfil(self, order: Order) -> _Outcome:
+    async def _fulfil(self, want: Want, order: Order) -> _Outcome:
         """Tries until the caller's deadline, since each other pod of the workload may get its own write in first."""
-        name, secrets = (order.namespace, order.secret), self._secrets
+        name, secrets, doubts = (order.namespace, order.secret), self._secrets, self._secrets.doubts
         while True:
             if (authority := self._ca.authority) is None:
                 return await self._without_a_ca(order)
             shared, due = self._shared(order, entry := self._written(order), authority)
             warnings = shared.subject.as_signed_by(authority).warnings
-            if entry and not due and await secrets.is_as_written(name, entry):
+            if entry and not due and (doubts.is_known_good(name, entry) or await secrets.is_as_written(name, entry)):
+                self._fitting.note(want, entry, authority, warnings)
                 return entry.certificate, warnings
             async with secrets.lock(name):
                 if self._written(order) == entry:
