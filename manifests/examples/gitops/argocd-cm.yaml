@@ -8,9 +8,9 @@ data:
         if condition.status == "True" then
           return {status = "Healthy", message = condition.message}
         end
-        -- A new resource's source may be later in the same sync.
-        local isWaiting = condition.reason == "Issuing" or (condition.reason == "SourceMissing" and not status.built)
-        return {status = isWaiting and "Progressing" or "Degraded", message = condition.message}
+        -- These pass by themselves, and a new resource's source may be later in the same sync.
+        local waiting = {Issuing = true, Fetching = true, ChangeWaiting = true, SourceMissing = not status.built}
+        return {status = waiting[condition.reason] and "Progressing" or "Degraded", message = condition.message}
       end
     end
     return {status = "Progressing", message = "Waiting for identity-webhook."}

@@ -29,6 +29,7 @@ spec:
   sourceRef: {kind: GitRepository, name: identity-webhook}
   path: manifests/examples/egress-proxy
   interval: 10m
+  timeout: 15m  # a change may wait ten minutes for room in etcd
   prune: true
   wait: true
   healthCheckExprs:
@@ -37,10 +38,11 @@ spec:
       kind: CABundle
       current: >-
         status.conditions.exists(c, c.type == 'Ready' && c.observedGeneration == metadata.generation && c.status == 'True')
-      # A new resource's source may be later in the same apply.
+      # Three reasons pass by themselves, and a new resource's source may be later in the same apply.
       failed: >-
         status.conditions.exists(c, c.type == 'Ready' && c.observedGeneration == metadata.generation && c.status == 'False'
-        && c.reason != 'Issuing' && (c.reason != 'SourceMissing' || (has(status.built) && status.built)))
+        && !(c.reason in ['Issuing', 'Fetching', 'ChangeWaiting'])
+        && (c.reason != 'SourceMissing' || (has(status.built) && status.built)))
     - {<<: *health, kind: ClusterCABundle}
     - {<<: *health, kind: Identity}
     - {<<: *health, kind: ClusterIdentity}
