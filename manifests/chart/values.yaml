@@ -184,8 +184,10 @@ networkPolicy:
   # With remoteSources.enabled. DNS and the proxy's port are opened too.
   remoteSourcesTo: []
   remoteSourcesPorts: [443]
-  # With issuer.upstream.vault, it may also ask DNS, and call these peers on port 8200 and on that of Vault's address.
+  # With issuer.upstream.vault, it may also ask DNS, and call these peers on these ports and on that of Vault's address.
+  # While you leave a Vault, its address is gone, so list its port here.
   vaultTo: []
+  vaultPorts: [8200]
 
 admissionPolicy:
   # Confines what the webhook's own ServiceAccount may write. See docs/security.md.

@@ -39,7 +39,7 @@ counts as not set.
     "networkPolicy.webhookFrom" "" "networkPolicy.metricsFrom" "" "networkPolicy.apiServerTo" ""
     "networkPolicy.bundleEndpointFrom" "" "networkPolicy.remoteSourcesTo" "" "networkPolicy.remoteSourcesPorts" (list 443)
     "networkPolicy.apiServerPorts" (list 443 6443)))
-  (dict "needs" "networkPolicy.enabled=true and issuer.upstream.vault" "defaults" (dict "networkPolicy.vaultTo" "")
+  (dict "needs" "networkPolicy.enabled=true and issuer.upstream.vault" "defaults" (dict "networkPolicy.vaultTo" "" "networkPolicy.vaultPorts" (list 8200))
     "isOn" (and $v.networkPolicy.enabled (contains "Vault" (include "identity-webhook.upstreamsAsked" .))))
   (dict "needs" "hostNetwork=false" "isOn" (not $v.hostNetwork) "defaults" (dict "networkPolicy.enabled" ""))
   (dict "needs" "serviceMonitor.enabled=true" "isOn" $v.serviceMonitor.enabled "defaults" (dict
@@ -65,7 +65,8 @@ counts as not set.
 {{- if and (eq (toJson ($v.issuer).nameConstraints) "false") (not $v.issuer.enabled) }}
   {{- print "issuer.nameConstraints has no effect without issuer.enabled=true.\n" }}
 {{- end }}
-{{- if and (($v.issuer).upstream).rootsConfigMap (not $v.issuer.enabled) }}
+{{- $upstream := ($v.issuer).upstream | default dict }}
+{{- if and (or $upstream.rootsConfigMap ($upstream.vault).address (($upstream.certManager).issuerRef).name) (not $v.issuer.enabled) }}
   {{- print "issuer.upstream has no effect without issuer.enabled=true.\n" }}
 {{- end }}
 {{- if eq (toJson $v.enabled) "false" }}

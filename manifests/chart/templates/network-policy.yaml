@@ -46,7 +46,8 @@ spec:
     {{- /* A policy sees the port behind a Service, which is Vault's own whatever the address says. */}}
     {{- $host := (urlParse (((.Values.issuer.upstream).vault).address | default "")).host }}
     - ports:
-        {{- range list (regexFind ":[0-9]+$" $host | trimPrefix ":" | default "443") "8200" | uniq }}
+        {{- $ports := .Values.networkPolicy.vaultPorts | default (list 8200) | toStrings }}
+        {{- range prepend $ports (regexFind ":[0-9]+$" $host | trimPrefix ":" | default "443") | uniq }}
         - port: {{ atoi . }}
         {{- end }}
       {{- with .Values.networkPolicy.vaultTo }}

@@ -47,8 +47,12 @@ REQUESTS = [("Role", "certificaterequests", "get", "list", "create", "delete")]
         ((CHOSEN, VAULT), ([], ["vault"], [[8443, 8200], [53, 53]])),
         ((CHOSEN, CERT_MANAGER), (REQUESTS, [], [])),
         ((CHOSEN, CERT_MANAGER, "issuer.previousUpstream=Vault"), (REQUESTS, ["vault"], [[443, 8200], [53, 53]])),
+        (
+            (CHOSEN, "issuer.previousUpstream=Vault", "networkPolicy.vaultPorts={8443,443}"),
+            ([], ["vault"], [[443, 8443], [53, 53]]),
+        ),
     ],
-    ids=["none", "off", "vault", "cert-manager", "moving"],
+    ids=["none", "off", "vault", "cert-manager", "moving", "leaving-another-port"],
 )
 def test_access_follows_the_switch(values, expected):
     assert access(*values) == expected

@@ -50,6 +50,7 @@ DEPENDENT = {
     f"networkPolicy.metricsFrom{PEER}": "networkPolicy.enabled=true",
     f"networkPolicy.apiServerTo{PEER}": "networkPolicy.enabled=true",
     f"networkPolicy.vaultTo{PEER}": "networkPolicy.enabled=true",
+    "networkPolicy.vaultPorts[0]=8443": "networkPolicy.enabled=true",
     "networkPolicy.apiServerPorts[0]=8443": "networkPolicy.enabled=true",
     "serviceMonitor.interval=5s": "serviceMonitor.enabled=true",
     "serviceMonitor.labels.a=b": "serviceMonitor.enabled=true",
