@@ -775,7 +775,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -826,7 +826,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -1891,7 +1891,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -1936,7 +1936,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:

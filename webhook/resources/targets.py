@@ -33,7 +33,7 @@ class TargetKey(Model, frozen=True, kw_only=True):
 
     name: ObjectName
     key: DataKey
-    format: Annotated[Format, about("Default: PEM. The password of the other two is changeit.")] = "PEM"
+    format: Annotated[Format, about("Default: PEM. PKCS12 has no password, and that of JKS is changeit.")] = "PEM"
     labels: Annotated[dict[str, LabelValue], Meta(max_length=16), about("ClusterCABundle only.")] = {}
     annotations: Annotated[dict[str, _AnnotationValue], Meta(max_length=16), about("ClusterCABundle only.")] = {}
 

@@ -763,7 +763,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -814,7 +814,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -1879,7 +1879,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
@@ -1924,7 +1924,7 @@ spec:
                           - JKS
                           - PEM
                           - PKCS12
-                          description: 'Default: PEM. The password of the other two is changeit.'
+                          description: 'Default: PEM. PKCS12 has no password, and that of JKS is changeit.'
                         labels:
                           type: object
                           additionalProperties:
