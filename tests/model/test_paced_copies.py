@@ -201,6 +201,24 @@ def test_a_new_namespace_goes_before_the_teams_bundles_that_a_change_reaches(pla
     play(story)
 
 
+def test_bundles_that_all_change_at_once_hold_up_no_copy_that_is_needed(play):
+    def many(letter):
+        return [bundle(letter, f"corp-{number}", usage="Mount", publicRoots=False) for number in range(6)]
+
+    async def story(cluster):
+        for letter, pause in ("A", MINUTE), ("B", 4):
+            for each in many(letter):
+                await cluster.apply(each, 0)
+            await asyncio.sleep(pause)
+        cluster.add_namespaces("zoo")
+        await cluster.apply(team := bundle("D", "team", FIRST), 6)
+        assert [cluster.roots("zoo", of=each) for each in many("B")] == [{"B"}] * 6
+        assert cluster.roots(FIRST, of=team) == {"D"}
+        assert [cluster.roots(LAST, of=each) for each in many("B")] == [{"A"}] * 6
+
+    play(story)
+
+
 def test_a_pod_or_a_deleted_copy_goes_before_the_writes_under_way(play):
     async def story(cluster):
         await cluster.apply(bundle("A"), 0.1)

@@ -7,8 +7,11 @@ from typing import Any, Protocol, TypeVar
 from webhook.resources.kinds import Kind
 from webhook.runtime.controller import Runtime
 from webhook.runtime.data_watch import Owning
+from webhook.runtime.holdings import Holdings
 from webhook.runtime.observer import Observer
+from webhook.runtime.pruner import Pruner
 from webhook.runtime.publisher import Publisher
+from webhook.runtime.slots import WriteSlots
 from webhook.runtime.status import Statuses, StatusRepair
 
 
@@ -31,7 +34,9 @@ class Manager(Runtime):
         self.tasks = tasks
         self.owners: dict[Kind, Owning] = {}  # the controller of each kind that has generated objects
         self.observer = self.start(Observer(self, tasks, self.owners, key_secrets))
-        self.publisher = Publisher(self, tasks, self.observer)
+        self.holdings, slots = Holdings(self.observer), WriteSlots(tasks)
+        self.publisher = Publisher(self, self.observer, self.holdings, slots)
+        self.pruner = Pruner(self, self.observer, self.holdings, slots)
         self.statuses = Statuses(self.writer, self.clock)
         self.start(StatusRepair(self, self.statuses))
 

@@ -83,7 +83,8 @@ class OwnerController(Controller[Key]):
 
     def __init__(self, manager: Manager) -> None:
         super().__init__(manager)
-        self.observer, self.statuses, self._publisher = manager.observer, manager.statuses, manager.publisher
+        self.observer, self.statuses = manager.observer, manager.statuses
+        self._publisher, self._pruner = manager.publisher, manager.pruner
         manager.owners.update(dict.fromkeys(self.kinds, self))
 
     @abstractmethod
@@ -129,7 +130,7 @@ class OwnerController(Controller[Key]):
             await self._publisher.publish(key, each, Outcome())
         if desired.kept is not None:
             keep = {each.ref_in(name) for each in desired.objects async for name in paced(each.namespaces)}
-            written.pruned = await self._publisher.prune(key, keep.union(desired.kept))
+            written.pruned = await self._pruner.prune(key, keep.union(desired.kept))
         if desired.report:
             await self.statuses.write(desired.report(written))
         return written

@@ -5,7 +5,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, TypeVar
 
 from webhook import metrics
 from webhook.kube.errors import ApiError
@@ -14,6 +14,7 @@ from webhook.limits import TimeShare
 from webhook.resources.status import NotReady
 from webhook.resources.text import InputError
 from webhook.runtime.clock import Clock
+from webhook.runtime.slots import start_in
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ K = TypeVar("K", bound=Hashable)
 
 LONGEST_BACKOFF = 30  # nothing tells us when a quota is raised, or a policy changed
 _BACKOFF_FOR_EACH_OTHER = 0.5  # refused key of the lane, since a tenant can make thousands
+_MOST_APART = 8  # reconciles that go on beside the workers
 _LASTING_FAILURES = 3  # fewer may pass by themselves, as when a policy is late to see a label
 
 
@@ -52,9 +54,10 @@ class WorkQueue(Generic[K]):
         lane_of: Callable[[K], Hashable],
         turn_seconds: float = 0,
     ) -> None:
-        self._name, self._reconcile, self._clock, self._workers = name, reconcile, clock, workers
+        self._name, self._reconcile, self._clock, self._size = name, reconcile, clock, workers
         self._lane_of, self._turn_seconds = lane_of, turn_seconds
-        self._ready = _Turns()
+        self._ready, self._tasks = _Turns(), asyncio.TaskGroup()
+        self._apart: set[asyncio.Task[object]] = set()  # former workers, which end with their turn
         self._lanes: dict[Hashable, deque[K]] = {}  # those that are ready or have a worker
         self._waiting: dict[K, float] = {}  # each since when
         self._placed: dict[K, Hashable] = {}  # the lane of each that waits and has no worker
@@ -84,6 +87,13 @@ class WorkQueue(Generic[K]):
             self._cancel_timer(key)
             self._timers[key] = due, self._clock.call_later(seconds, partial(self.add, key))
 
+    def go_on_apart(self) -> None:
+        """A reconcile that will take long calls this. A new worker then takes the place of its own."""
+        if (worker := asyncio.current_task()) and worker not in self._apart and len(self._apart) < _MOST_APART:
+            self._apart.add(worker)
+            worker.add_done_callback(self._apart.remove)
+            start_in(self._tasks, self._keep_working())
+
     @property
     def is_empty(self) -> bool:
         """Whether no key waits for a worker."""
@@ -102,9 +112,9 @@ class WorkQueue(Generic[K]):
         lag.set_function(self._lag)
         failing.set_function(lambda: sum(map(self.is_failing, self._unfinished)))
         try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(self._workers):
-                    tasks.create_task(self._keep_working())
+            async with asyncio.TaskGroup() as self._tasks:
+                for _ in range(self._size):
+                    self._tasks.create_task(self._keep_working())
         finally:
             lag.set_function(lambda: 0)
             failing.set_function(lambda: 0)
@@ -126,8 +136,8 @@ class WorkQueue(Generic[K]):
         self._lanes.setdefault(lane, deque()).append(key)
         self._placed[key] = lane
 
-    async def _keep_working(self) -> NoReturn:
-        while True:
+    async def _keep_working(self) -> None:
+        while asyncio.current_task() not in self._apart:
             lane = await self._ready.get()
             namespace, turn_ends = lane if isinstance(lane, str) else "", self._clock.monotonic() + self._turn_seconds
             while self._lanes[lane]:  # its last key may have moved

@@ -14,6 +14,7 @@ from webhook.resources.core import DataObject
 from webhook.resources.generated import CopyOf, generated_object
 from webhook.resources.kinds import CLUSTER_CA_BUNDLE, CLUSTER_IDENTITY, Key, Resource
 from webhook.runtime.desired import DesiredObject
+from webhook.runtime.holdings import Holdings
 from webhook.runtime.publisher import Outcome, Publisher
 from webhook.runtime.slots import CONCURRENT_WRITES, WriteSlots
 
@@ -104,6 +105,10 @@ def test_all_bundles_share_one_limit_on_writes(publish):
     assert server.most_at_once == CONCURRENT_WRITES
 
 
+def publisher_of(writer, observer, tasks):
+    return Publisher(Mock(writer=writer), observer, Holdings(observer), WriteSlots(tasks))
+
+
 @pytest.mark.parametrize("turns", range(1, 8))
 def test_the_end_of_a_term_ends_its_writes_whenever_it_comes(turns):
     owner = Resource(Key(CLUSTER_CA_BUNDLE, "", "corp"), BundleSpec(usage="Mount"))
@@ -113,7 +118,7 @@ def test_the_end_of_a_term_ends_its_writes_whenever_it_comes(turns):
 
     async def reconcile(tasks):
         try:
-            await Publisher(Mock(writer=writer), tasks, observer).publish(owner.key, desired, Outcome())
+            await publisher_of(writer, observer, tasks).publish(owner.key, desired, Outcome())
         except Exception as error:  # as the queue does, which then goes on
             errors.append(error)
 
@@ -155,7 +160,7 @@ def test_a_copy_keeps_an_anchor_that_our_watch_has_yet_to_show(key):
     async def publish():
         async with asyncio.TaskGroup() as tasks:
             desired = DesiredObject("Secret", hub.generated_name, {"tls.key": key}, ["shop"], hub)
-            await Publisher(Mock(writer=writer), tasks, observer).publish(hub.key, desired, Outcome())
+            await publisher_of(writer, observer, tasks).publish(hub.key, desired, Outcome())
 
     asyncio.run(publish())
     assert [call.args[2] for call in writer.put.await_args_list] == [anchored] * (key == b"rotated")

@@ -13,7 +13,7 @@ from webhook.bundles.files import Contents, files_for
 from webhook.bundles.merge import Merged
 from webhook.bundles.sources import answer_name
 from webhook.controllers.bundles.pacing.allowance import SIP_SECONDS
-from webhook.controllers.bundles.pacing.pacer import Pacer
+from webhook.controllers.bundles.pacing.pacer import FEW, Pacer
 from webhook.controllers.bundles.pacing.report import as_carried_out
 from webhook.controllers.bundles.targets import Targets
 from webhook.controllers.bundles.trust_bundles import TrustBundleDelivery
@@ -57,6 +57,7 @@ class BundleController(ResourceController):
         super().__init__(manager, usages)
         self._versions = VersionKeeper(manager, usages.pods, events)
         self._builder = Builder(self.state, self.observer, self.clock.now, lambda: self.clock.readings().dates()[1])
+        self._holdings = manager.holdings
         self._pacer = Pacer(manager, self.desire, self._awaited_in)
         usages.pods.changed.subscribe(self._hurry_for_pod)
         self.state.changes.namespace.subscribe(self._hurry_for_namespace)
@@ -82,6 +83,8 @@ class BundleController(ResourceController):
             return await super().reconcile(key)
 
     async def write(self, key: Key, desired: Desired, written: Written, failing: Collection[str]) -> None:
+        if not key.namespace and sum(len(each.namespaces) for each in desired.objects) > FEW:
+            self.queue.go_on_apart()  # or a few such bundles would hold up the first copy of every other
         plan, report = await self._pacer.write(key, desired, written, failing), desired.report
         if plan.waiting or plan.refused:  # Another bundle may make room, so it looks again before its time.
             wait = plan.until - self.clock.time() if plan.waiting else _NO_ROOM_RETRY_SECONDS
@@ -183,7 +186,7 @@ class BundleController(ResourceController):
         spec, copy = merged_spec(bundle), ObjectRef("ConfigMap", namespace, bundle.generated_name)
         if spec is None or spec.delivery == "ClusterTrustBundle" or not self._usages.serves(bundle, namespace):
             return False
-        return not self._publisher.is_known_to_have(bundle.key, copy, spec.file_names)
+        return not self._holdings.is_known_to_have(bundle.key, copy, spec.file_names)
 
     def _last(self, resource: Resource) -> BundleStatus:
         last = self.statuses.last(resource)

@@ -22,7 +22,7 @@ from webhook.state.data import ObjectRef
 
 log = logging.getLogger(__name__)
 
-_FEW = 16  # writes, which are over before their order could matter to a pod
+FEW = 16  # writes, which are over before their order could matter to a pod
 _SAVE_SECONDS = 1
 _BEFORE_RUSH_SECONDS = 0.1  # by when most rounds are over. It also limits a tenant who keeps deleting its copy
 
@@ -53,7 +53,7 @@ class Pacer:
         awaited: Callable[[Key], Awaitable[Container[str]]],
     ) -> None:
         self._manager, self._publisher, self._clock = manager, manager.publisher, manager.clock
-        self._desire, self._awaited = desire, awaited
+        self._holdings, self._desire, self._awaited = manager.holdings, desire, awaited
         self.allowance, self._accounts = Allowance(manager.state.features.etcd_quota), manager.start(Accounts(manager))
         self._is_restored = self._is_saving = False
         self._rounds: dict[Key, _Round] = {}
@@ -72,7 +72,7 @@ class Pacer:
             del self._rounds[key]
             current.is_over = True
             current.should_look.set()
-            if not key.namespace and 0 < (left := self._publisher.stored_by(key)) < self.allowance.stored_by(key):
+            if not key.namespace and 0 < (left := self._holdings.stored_by(key)) < self.allowance.stored_by(key):
                 self.allowance.note_deleted(key, left, self._clock.time())
                 self._save_soon()
         if current.rushing:
@@ -95,7 +95,7 @@ class Pacer:
         current.desired = desired
         if not key.namespace:
             current.rushing = start_in(self._manager.tasks, self._keep_rushing(key, current))
-        if not self._publisher.stored_by(key) and sum(len(each.namespaces) for each in desired.objects) > _FEW:
+        if not self._holdings.stored_by(key) and sum(len(each.namespaces) for each in desired.objects) > FEW:
             self.hurry(key)  # A new leader has every copy to read, which those that are missing must not wait for.
         return await self._carry_out(key, current, written, failing)
 
@@ -106,7 +106,7 @@ class Pacer:
         awaited = await self._awaited(key) if writes else ()
         if not key.namespace:
             self._note_deleted_bundles(key)
-            self.allowance.note_stored(key, self._publisher.stored_by(key))
+            self.allowance.note_stored(key, self._holdings.stored_by(key))
         made, room = self._plan(key, writes, awaited), self.allowance
         going, replaced = made.first + made.free + made.turn, sum(each.replaces for each in made.turn)
         for write in made.later:
@@ -118,13 +118,13 @@ class Pacer:
         current.unpaid = {each.ref: each.replaces for each in made.turn if each.replaces}
         try:
             refs = {each.ref for each in going}
-            in_order = going if len(going) > _FEW else [each for each in writes if each.ref in refs]
+            in_order = going if len(going) > FEW else [each for each in writes if each.ref in refs]
             await self._publish(key, in_order, written, failing, current.rushed)
         finally:
             for ref in list(current.unpaid):  # A write that failed may have arrived, and its retries are free.
                 self._pay(key, ref)
             if not key.namespace:
-                room.note_stored(key, self._publisher.stored_by(key))
+                room.note_stored(key, self._holdings.stored_by(key))
                 room.finish(key, replaced, self._clock.time())
                 self._save_soon()
         return made
@@ -160,8 +160,8 @@ class Pacer:
 
     async def _rush(self, key: Key, current: _Round) -> None:
         desired, awaited = await self._desire(key), await self._awaited(key)
-        lacking = [write for each in desired.objects for write in await self._publisher.lacking(key, each)]
-        if len(lacking) > _FEW:  # The round is still making them, and only the newcomers need to pass it.
+        lacking = [write for each in desired.objects for write in await self._holdings.lacking(key, each)]
+        if len(lacking) > FEW:  # The round is still making them, and only the newcomers need to pass it.
             known = {name for each in current.desired.objects for name in each.namespaces}
             lacking = [x async for x in paced(lacking) if x.ref.namespace in awaited or x.ref.namespace not in known]
         made, written = self._plan(key, lacking, awaited), Written()
@@ -180,7 +180,7 @@ class Pacer:
             self._save_soon()
 
     def _copy_went(self, key: Key, ref: ObjectRef) -> None:
-        if self._publisher.is_known_to_have(key, ref, ()):  # and so was not pruned
+        if self._holdings.is_known_to_have(key, ref, ()):  # and so was not pruned
             self.hurry(key)
         if self.allowance.stored_by(key):
             self._save_soon()
