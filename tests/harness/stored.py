@@ -1,5 +1,10 @@
 """What an installation has stored, to compare before and after an upgrade or a reinstall."""
 
+import base64
+
+from asn1crypto.pkcs12 import Pfx
+from cryptography.hazmat.primitives.serialization import pkcs12
+
 from tests.harness.installation import HOME, KINDS, NAME
 
 _CONTENTS = "spec", "status", "type", "data", "binaryData"
@@ -25,8 +30,16 @@ def _essence(obj):
     # Who owns a copy is the leader's business. An issued Secret must go on ending with its ServiceAccount.
     owners = obj["metadata"].get("ownerReferences", ())
     obj["metadata"]["ownerReferences"] = [each for each in owners if each["kind"] not in (*KINDS, "ConfigMap")]
+    # Releases encode a truststore differently.
+    for key in (key for key in obj.get("binaryData", ()) if key.endswith(".p12")):
+        obj["binaryData"][key] = _certificates_in(base64.b64decode(obj["binaryData"][key]))
     contents = {key: obj[key] for key in _CONTENTS if key in obj}
     return contents | {key: obj["metadata"][key] for key in _METADATA if key in obj["metadata"]}
+
+
+def _certificates_in(truststore):
+    password = b"changeit" if Pfx.load(truststore)["mac_data"].native else None
+    return {each.certificate for each in pkcs12.load_pkcs12(truststore, password).additional_certs}
 
 
 def losses(before, after, path=()):

@@ -75,8 +75,7 @@ def test_what_the_previous_release_stored_opens_whole(control_plane):
         assert names_in(chain_of(renewed)[0]) == names_in(chain_of(issued)[0])
         changing = LEDGER, JOURNAL, account_secret("default")
         lasting = {key: each for key, each in before.items() if not key[2].startswith(changing)}
-        # A truststore is written again, in fewer bytes.
-        assert [path for path, *_ in losses(lasting, stored(api, shop, bank)) if "binaryData" not in path] == []
+        assert losses(lasting, stored(api, shop, bank)) == []
         assert (restarts(api, shop), restarts(api, bank)) == ({"web": 1}, {"undone": 2})
         assert condition(api, undone, "RestartFailed")["status"] == "True"
         assert sources <= sources_of_a_new_pod(api, shop)
@@ -102,8 +101,7 @@ def test_what_the_first_release_stored_opens_whole(control_plane):
     with Installation(control_plane) as new:
         for each in resources:
             wait_for_pods(api, each, "1/1", "RolledOut")
-        # A truststore is written again, without the password that 0.1 gave it.
-        assert [path for path, *_ in losses(before, stored(api, shop)) if "binaryData" not in path] == []
+        assert losses(before, stored(api, shop)) == []
         assert sources <= sources_of_a_new_pod(api, shop)
         rotate(new, shop, NEXT, RETIRED, PRESENT)
         assert new.crashes() == []
