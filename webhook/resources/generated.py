@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from webhook.resources import names
 from webhook.resources.core import TRUST_BUNDLE_KEY, DataKind, Json, Metadata
-from webhook.resources.kinds import BUNDLES, Key
+from webhook.resources.kinds import BUNDLES, SERVICE_ACCOUNT, Key
 
 
 class Parent(Protocol):
@@ -126,6 +126,9 @@ def generated_object(
         metadata["resourceVersion"] = over.resource_version
     if references := references_of(owner, namespace):
         metadata["ownerReferences"] = references
+    if over and references and references[0]["kind"] == SERVICE_ACCOUNT.name:
+        # Nobody shares an issued Secret with us, and tracking its fields is a fifth of the API server's work on it.
+        metadata["managedFields"] = [{}]
     if isinstance(owner, CopyOf):
         metadata["annotations"] = (metadata.get("annotations") or {}) | {names.COPY_OF: str(owner.key.origin)}
     if isinstance(owner, TargetOf):
