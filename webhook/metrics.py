@@ -1,9 +1,10 @@
 """Every metric. Label values come from small fixed sets, but for a few series for each resource or namespace."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from webhook import __version__
 
@@ -27,13 +28,28 @@ class ComputedGauge:
         yield family
 
 
-ADMISSIONS = Counter("identity_webhook_admissions_total", "Admission requests.", ["outcome", "reason"])
+class Tally:
+    """A counter for the path of every pod. Only the event loop adds to `counts`, so it needs no lock."""
+
+    def __init__(self, name: str, documentation: str, labels: Sequence[str]) -> None:
+        self._name, self._documentation, self._labels = name, documentation, labels
+        self.counts = defaultdict[tuple[str, ...], int](int)  # by the labels' values
+        REGISTRY.register(self)
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        family = CounterMetricFamily(self._name, self._documentation, labels=self._labels)
+        for labels, value in self.counts.items():
+            family.add_metric(labels, value)
+        yield family
+
+
+ADMISSIONS = Tally("identity_webhook_admissions_total", "Admission requests.", ["outcome", "reason"])
 ADMISSION_DURATION = Histogram(
     "identity_webhook_admission_duration_seconds",
     "Time from a request's headers to its reply.",
     buckets=(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
 )
-INJECTIONS = Counter("identity_webhook_injections_total", "Patched pods that got this type.", ["type"])
+INJECTIONS = Tally("identity_webhook_injections_total", "Patched pods that got this type.", ["type"])
 LIVE_READS = Counter("identity_webhook_live_reads_total", "API reads for objects that the caches lacked.")
 CALLERS_REFUSED = Counter("identity_webhook_callers_refused_total", "Requests that came from a tenant's pod.")
 CALLER_LOOKUPS = Counter("identity_webhook_caller_lookups_total", "Searches for a caller's pod.", ["outcome"])

@@ -3,23 +3,22 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import attrgetter
 from os.path import commonprefix
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from webhook.inject.cache import time_limited
-from webhook.inject.candidates import Candidate, Level, ResourceCandidate
+from webhook.inject.candidates import Candidate, Level
 from webhook.inject.injection import Injection
 from webhook.inject.patch.operations import Draft, Note, Operation
 from webhook.inject.patch.pod import patch_ephemeral, patch_pod
 from webhook.inject.pod import Container, Pod
 from webhook.inject.refusal import Cause, Refusal
-from webhook.inject.selection import Choice, Selection
+from webhook.inject.selection import Choice, IssuedIdentity, Selection
 from webhook.limits import MIB
 from webhook.resources import names
-from webhook.resources.identity import Issued
-from webhook.resources.kinds import BUNDLES, Resource, issued_spec
+from webhook.resources.kinds import BUNDLES, Resource
 from webhook.resources.text import did_you_mean, quote, some
 
 MOST_WARNINGS = 16
@@ -27,14 +26,7 @@ MOST_CONTAINERS = 1000
 MOST_VOLUMES = 4000
 MOST_NEW_DEBUGGERS = 8  # in one update. Each costs a search of the volumes, and kubectl adds one
 LARGEST_PATCH = 2 * MIB  # etcd would not store the result
-
-
-class IssuedIdentity(NamedTuple):
-    """One that a pod gets."""
-
-    resource: Resource
-    terms: Issued
-    secret: str  # empty with PodCertificate delivery
+_RESOURCES, _ISSUED = attrgetter("resources"), attrgetter("issued")
 
 
 class Decision(Struct, gc=False):
@@ -50,8 +42,7 @@ class Decision(Struct, gc=False):
     @property
     def resources(self) -> list[Resource]:
         """Those that any container gets."""
-        winners = (each for choice in dict.fromkeys(self.choices.values()) for each in choice.winners)
-        return list(dict.fromkeys(each.resource for each in winners if isinstance(each, ResourceCandidate)))
+        return list(dict.fromkeys(chain.from_iterable(map(_RESOURCES, dict.fromkeys(self.choices.values())))))
 
     @property
     def remarks(self) -> list[str]:
@@ -60,10 +51,7 @@ class Decision(Struct, gc=False):
 
     @property
     def issued(self) -> list[IssuedIdentity]:
-        if "certificate" not in self.types or self.selection is None:
-            return []
-        secret_for = self.selection.context.issued_secret
-        return [IssuedIdentity(x, terms, secret_for(x)) for x in self.resources if (terms := issued_spec(x))]
+        return list(dict.fromkeys(chain.from_iterable(map(_ISSUED, dict.fromkeys(self.choices.values())))))
 
 
 def decide(pod: Pod, selection: Selection, may_repeat_names: bool = True) -> Decision:

@@ -16,6 +16,7 @@ _Path = Annotated[str, Meta(max_length=4096)]  # as long as a path can be
 
 _NAME = attrgetter("name")
 _NULL = Raw(b"null")
+_decode_owners = json.Decoder(list[Owner] | None).decode
 _OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 _WINDOWS_BUILD_LABEL = "node.kubernetes.io/windows-build"
 
@@ -292,10 +293,10 @@ class Pod(Struct, gc=False):
     @property
     def controller(self) -> Owner | None:
         try:
-            owners = json.decode(self.metadata.owner_references, type=list[Owner] | None) if self.metadata else None
+            owners = _decode_owners(self.metadata.owner_references) if self.metadata else None
         except (DecodeError, UnicodeError):
             return None
-        return Metadata(owner_references=owners).controller
+        return Metadata(owner_references=owners).controller if owners else None
 
     @property
     def has_opted_out(self) -> bool:

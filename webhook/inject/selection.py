@@ -12,13 +12,13 @@ from msgspec import Struct
 
 from webhook.inject.annotations import Annotations
 from webhook.inject.cache import cached
-from webhook.inject.candidates import Candidate, Level, PodContext
+from webhook.inject.candidates import Candidate, Level, PodContext, ResourceCandidate
 from webhook.inject.injection import Injection, Variable
 from webhook.inject.patch.plan import Plan, plan_for
 from webhook.inject.refusal import Cause, Refusal
 from webhook.resources import names
-from webhook.resources.identity import TYPES_WITH_PURPOSE
-from webhook.resources.kinds import Origin
+from webhook.resources.identity import TYPES_WITH_PURPOSE, Issued
+from webhook.resources.kinds import Origin, Resource, issued_spec
 
 _MOST_TIES = 32  # more than a pod's warnings have room for
 # Each bounds one step that nothing could interrupt.
@@ -29,14 +29,24 @@ _RANK = attrgetter("rank")
 _Slot = tuple[str, str | None]
 
 
+class IssuedIdentity(NamedTuple):
+    """One that a pod gets."""
+
+    resource: Resource
+    terms: Issued
+    secret: str  # empty with PodCertificate delivery
+
+
 class Choice(Struct, frozen=True, eq=False, gc=False):
     plan: Plan
     winners: tuple[Candidate, ...]
     warnings: tuple[str, ...]
+    resources: tuple[Resource, ...]  # of the winners
+    issued: tuple[IssuedIdentity, ...]
 
     @property
     def memory(self) -> int:
-        return 64 * len(self.winners) + sum(64 + len(warning) for warning in self.warnings)
+        return 72 * len(self.winners) + 256 * len(self.issued) + sum(64 + len(warning) for warning in self.warnings)
 
 
 class Verdict(NamedTuple):
@@ -165,7 +175,10 @@ def _choose(rivals: tuple[Candidate, ...], withheld: tuple[Candidate, ...], sele
     warnings += [warning for each in winners if each.type == "trust" for warning in each.losses_among(ranked)]
     warnings += islice(_tied_variables(injections), _MOST_TIES)
     plan = plan_for(tuple(injections.values()), selection.asked.skip_env, selection.context.traits.windows)
-    return Choice(plan, tuple(winners), tuple(warnings))
+    resources = tuple(each.resource for each in winners if isinstance(each, ResourceCandidate))
+    secret_for = selection.context.issued_secret
+    issued = tuple(IssuedIdentity(x, terms, secret_for(x)) for x in resources if (terms := issued_spec(x)))
+    return Choice(plan, tuple(winners), tuple(warnings), resources, issued)
 
 
 def _is_tie(one: Candidate, other: Candidate) -> bool:

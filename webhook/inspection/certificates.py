@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from webhook.inject.decision import IssuedIdentity
 from webhook.inject.patch.record import read_record
 from webhook.inject.pod import Pod
+from webhook.inject.selection import IssuedIdentity
 from webhook.inspection.ledgers import Entries, read_ledger
 from webhook.inspection.view import View
 from webhook.issuer import generations

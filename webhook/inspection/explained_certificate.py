@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, structs
 
-from webhook.inject.decision import IssuedIdentity
 from webhook.inject.pod import Pod
+from webhook.inject.selection import IssuedIdentity
 from webhook.inspection.manifest import Workload
 from webhook.issuer.record import CertificateRecord, read_certificate_records
 from webhook.resources import names

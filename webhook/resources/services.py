@@ -45,7 +45,7 @@ class Service(NamedTuple):
         return hashlib.sha256(repr(self).encode()).hexdigest()[:8]
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.selector)
+        return all(map(labels.items().__contains__, self.selector))
 
     @property
     def memory(self) -> int:

@@ -51,7 +51,7 @@ class Readings(NamedTuple):
                 f"This replica's clock is more than {_TOLERABLE_SECONDS // 60} minutes {side} the API server's,"
                 " so it signs nothing. Set whichever is wrong."
             )
-        return self.dates()[0]
+        return datetime.fromtimestamp(min(self), UTC)
 
 
 class Clock:

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import product
 from math import ceil
 from typing import Any, Generic, Literal, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Raw, Struct
-from prometheus_client import Counter
 
 from webhook import metrics
 from webhook.admission import Admission
@@ -137,12 +137,7 @@ CopySecrets = Callable[[Sequence[Resource], str, bool], Awaitable[list[str]]]
 
 _TYPES_WITH_SECRET = frozenset({"certificate", "azure"})
 _MOST_CONTAINERS_AT_ONCE = 32  # about 2 ms
-_INJECTIONS = {name: metrics.INJECTIONS.labels(name) for name in ("trust", "mount", *IDENTITY_TYPES)}
-
-
-@cache
-def admissions(outcome: str, reason: str = "") -> Counter:
-    return metrics.ADMISSIONS.labels(outcome, reason)
+_ADMISSIONS, _INJECTIONS = metrics.ADMISSIONS.counts, metrics.INJECTIONS.counts
 
 
 class Handler:
@@ -160,9 +155,10 @@ class Handler:
         self._copy_secrets, self._secret_changing = copy_secrets, secret_changing
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
         # A series that appears with its first failure has no increase for an alert to see.
-        for cause in Cause:
-            admissions("refused", cause), admissions("failed_open", cause)
-        admissions("injected"), admissions("unchanged")
+        for labels in ("injected", ""), ("unchanged", ""), *product(("refused", "failed_open"), Cause):
+            _ADMISSIONS[labels] += 0
+        for name in "trust", "mount", *IDENTITY_TYPES:
+            _INJECTIONS[name,] += 0
 
     async def answer(self, body: bytes | bytearray, best_effort: bool) -> bytes:
         request, unreadable = read_request(body)
@@ -173,7 +169,7 @@ class Handler:
         is_debug = request.sub_resource == "ephemeralcontainers" and request.operation == "UPDATE"
         is_new, pod = request.operation == "CREATE" and not request.sub_resource, request.object
         if not request.is_for_pod or not (is_debug or is_new) or (isinstance(pod, Pod) and pod.is_mirror):
-            admissions("unchanged").inc()
+            _ADMISSIONS["unchanged", ""] += 1
             return allowed(request.uid)
         try:
             if not isinstance(pod, Pod) or not request.namespace:
@@ -222,9 +218,9 @@ class Handler:
     def _admitted(self, request: Request[Any], decision: Decision) -> bytes:
         reply = allowed(request.uid, decision.operations, decision.warnings)
         outcome = "injected" if decision.operations else "unchanged"
-        admissions(outcome).inc()
+        _ADMISSIONS[outcome, ""] += 1
         for name in decision.types if decision.operations else ():
-            _INJECTIONS[name].inc()
+            _INJECTIONS[name,] += 1
         if decision.warnings:
             log.info("admitted with warnings", extra=_fields(request, outcome=outcome, warnings=decision.warnings))
             self._tell_owner(request, "InjectionWarning", " ".join(decision.warnings))
@@ -234,7 +230,7 @@ class Handler:
 
     def _refused(self, request: Request[Any], refusal: Refusal, admit_anyway: bool) -> bytes:
         outcome, message = "failed_open" if admit_anyway else "refused", printable(str(refusal))
-        admissions(outcome, refusal.cause).inc()
+        _ADMISSIONS[outcome, refusal.cause] += 1
         log.info("not injected", extra=_fields(request, outcome=outcome, reason=refusal.cause, error=message))
         self._tell_owner(request, "InjectionSkipped" if admit_anyway else "InjectionRefused", message)
         if admit_anyway:

@@ -13,7 +13,7 @@ from webhook import metrics
 from webhook.resources import names
 from webhook.server.callers.gate import WAY_OUT, Gate
 from webhook.server.connections import Connection, Connections, Listener
-from webhook.server.handler import BadRequest, Handler, admissions, denied
+from webhook.server.handler import BadRequest, Handler, denied
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,15 @@ class _Reply(web.Response):
     keep_alive = True
     body: bytes = b""
 
-    def __init__(self, body: bytes) -> None:
-        self.body = body  # nothing else of a Response is read, so nothing else is set up
+    def __init__(self, body: bytes, seconds: float) -> None:
+        self.body, self._seconds = body, seconds  # nothing else of a Response is read, so nothing else is set up
 
     async def prepare(self, request: web.BaseRequest) -> None:
         await request.writer.write_eof(_USUAL_REPLY % (len(self.body), self.body))
 
     async def write_eof(self, data: bytes = b"") -> None:
-        """All is written by now."""
+        """All is written by now, so the pod does not wait for this."""
+        metrics.ADMISSION_DURATION.observe(self._seconds)
 
 
 class AdmissionServer:
@@ -80,13 +81,14 @@ class AdmissionServer:
             content = request.content
             body = content.read_nowait() if content.is_eof() else await self._read(request)
             status, reply = 200, await self._handler.answer(body, best_effort)
-            metrics.ADMISSION_DURATION.observe(time.perf_counter() - started)
         except BadRequest as error:
-            admissions("bad_request", error.reason).inc()
+            metrics.ADMISSIONS.counts["bad_request", error.reason] += 1
             log.info("bad request", extra={"reason": error.reason, "error": error, "client": request.remote})
             status, reply = error.status, denied("", error.status, str(error))
         if status == 200 and request.keep_alive and not self._draining:
-            return _Reply(reply)
+            return _Reply(reply, time.perf_counter() - started)
+        if status == 200:
+            metrics.ADMISSION_DURATION.observe(time.perf_counter() - started)
         response = web.Response(status=status, body=reply, headers=_JSON)
         if self._draining:
             response.force_close()

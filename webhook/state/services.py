@@ -36,8 +36,11 @@ class Services:
 
     def selecting(self, namespace: str, labels: Mapping[str, str]) -> tuple[Service, ...]:
         """In the order of their names."""
-        filed: Iterable[Mapping[str, Service]] = (self._by_label.get((namespace, each), {}) for each in labels.items())
-        return tuple(sorted(each for some in filed for each in some.values() if each.selects(labels)))
+        found = []
+        for label in labels.items():
+            if filed := self._by_label.get((namespace, label)):
+                found += [each for each in filed.values() if each.selects(labels)]
+        return tuple(sorted(found))
 
     def selecting_any(self, namespace: str, pods: Iterable[Mapping[str, str]]) -> set[Service]:
         """Takes the pods' labels. Holding each pod against each Service would let a tenant stall admissions."""

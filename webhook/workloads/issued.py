@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
-from webhook.inject.decision import Decision, IssuedIdentity
+from webhook.inject.decision import Decision
 from webhook.inject.pod import Pod
+from webhook.inject.selection import IssuedIdentity
 from webhook.issuer.requests import PodCertificateRequest
 from webhook.issuer.workload import OVERDUE_AT
 from webhook.kube.errors import unless_forbidden

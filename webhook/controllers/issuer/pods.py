@@ -7,10 +7,11 @@ from weakref import WeakValueDictionary
 
 from webhook.controllers.issuer.fitting import Fitting, Want
 from webhook.controllers.issuer.secrets import IssuedSecrets, Overtaken
-from webhook.inject.decision import Decision, IssuedIdentity
+from webhook.inject.decision import Decision
 from webhook.inject.patch.operations import Add, Remove, annotation_path
 from webhook.inject.pod import Pod
 from webhook.inject.refusal import Cause, Refusal, over_limit
+from webhook.inject.selection import IssuedIdentity
 from webhook.issuer.authority import Authority
 from webhook.issuer.ledger import Entry
 from webhook.issuer.orders import LAST_USE_SECONDS, Due, Order, services_to_name
@@ -47,16 +48,17 @@ class NewPods:
     async def before_start(self, pod: Pod, decision: Decision, is_dry_run: bool) -> None:
         """Adds to the decision. Raises Refusal if the pod could not start."""
         wants = self._wants(pod, decision)
-        if is_dry_run:
-            outcomes = [self._foreseen(Order.of(*each)) for each in wants]
-        else:
-            deadline = asyncio.get_running_loop().time() + _WAIT_SECONDS
-            outcomes = [await self._fulfilled(each, deadline) for each in wants]
-        warnings = [warning for _, some in outcomes for warning in some]
+        records, warnings, deadline = [], [*decision.warnings], asyncio.get_running_loop().time() + _WAIT_SECONDS
+        for want in wants:
+            if is_dry_run or not want.secret:
+                record, said = self._foreseen(Order.of(*want))
+            else:
+                record, said = self._fitting.found_for(want) or await self._fulfilled(want, deadline)
+            records += [record] if record else []
+            warnings += said
         if wants and wants[0].namespace in self._state.services.over_limit:
             warnings.append(too_many_services(wants[0].namespace))
-        decision.warnings = [*dict.fromkeys([*decision.warnings, *warnings])]
-        records = [record for record, _ in outcomes if record]
+        decision.warnings = [*dict.fromkeys(warnings)]
         text = encode_certificate_records(records) if records else None
         if text != pod.annotations.get(names.CERTIFICATES):
             decision.operations = [*decision.operations, Add(_ANNOTATION, text) if text else Remove(_ANNOTATION)]
@@ -66,7 +68,8 @@ class NewPods:
             return []
         assert decision.selection
         state, namespace, account = self._state, decision.selection.context.namespace, decision.selection.asked.account
-        _check_apart(identities)
+        if len(identities) > 1:
+            _check_apart(identities)
         if not namespace.opted_in or namespace.name in self._ca.settings.excluded_namespaces:
             raise Refusal(Cause.NOT_READY, f"A certificate cannot be issued in namespace {quote(namespace.name)}.")
         if namespace.name in state.quotas.accounts_over_limit and (namespace.name, account.name) not in state.accounts:
@@ -92,11 +95,7 @@ class NewPods:
         return entry.certificate if entry and not due else shared.record(authority, self._clock.now()), warnings
 
     async def _fulfilled(self, want: Want, deadline: float) -> _Outcome:
-        if found := self._fitting.found_for(want):
-            return found
         order = Order.of(*want)
-        if not order.secret:
-            return self._foreseen(order)
         requests = self._requests.setdefault(order.namespace, asyncio.Semaphore(LIVE_READS))
         try:
             async with asyncio.timeout_at(deadline), requests:
