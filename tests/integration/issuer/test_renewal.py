@@ -13,6 +13,7 @@ def test_what_running_pods_mount_outlives_a_change_of_delivery(cluster, namespac
     holder(cluster, namespace)
     mtls = cluster.apply(identity(namespace, delivery="PodCertificate", lifetime="2h"))
     eventually(lambda: chain(cluster, namespace).lifetime == timedelta(hours=2))  # so it is still kept up to date
+    assert "managedFields" not in cluster.api.get("Secret", issued_secret(cluster, namespace), namespace)["metadata"]
 
     cluster.api.delete("ConfigMap", copy_name(mtls), namespace)
     roots = eventually(lambda: copy_of(cluster, mtls, namespace))

@@ -25,12 +25,12 @@ def found(want=WANT, noted=ENTRY, entry=ENTRY, ca="first", now=150, is_known_goo
         doubts=SimpleNamespace(is_known_good=lambda *_: is_known_good),
     )
     fitting = Fitting(secrets)
-    fitting.note(WANT, noted, SimpleNamespace(version="first"))
-    return fitting.certificate_for(want)
+    fitting.note(WANT, noted, SimpleNamespace(version="first"), ["A warning."])
+    return fitting.found_for(want)
 
 
-def test_the_next_pod_gets_the_same_certificate():
-    assert found() == RECORD
+def test_the_next_pod_gets_the_same_certificate_and_warnings():
+    assert found() == (RECORD, ["A warning."])
 
 
 @pytest.mark.parametrize(
