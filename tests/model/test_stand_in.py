@@ -145,17 +145,6 @@ def test_the_pages_of_a_list_are_of_one_moment(against_each):
     against_each(check)
 
 
-@pytest.mark.parametrize(("size", "expected"), [(0, [2, 4, 8, 1]), (150_000, [2] * 7 + [1])])
-def test_pages_grow_while_they_are_small(against_each, size, expected):
-    async def check(client, namespace):
-        every = apis.CONFIG_MAPS.path(namespace)
-        for number in range(15):
-            await client.create(every, config_map(f"a{number}", labels={"a": "b"}) | {"data": {"a": "x" * size}}, Json)
-        assert [len(page.items) async for page in client.pages(every, Json, 2, labelSelector="a=b")] == expected
-
-    against_each(check)
-
-
 def test_a_watch_tells_what_enters_and_leaves_its_selector_and_then_ends(against_each):
     async def check(client, namespace):
         every = apis.CONFIG_MAPS.path(namespace)

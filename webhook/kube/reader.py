@@ -24,9 +24,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PAGE_SIZE = 100  # at first
-# Each page costs the API server a walk over all the objects that remain, so pages of small objects grow.
-_SMALL_PAGE, _MOST_IN_A_PAGE = MIB // 4, 1600
+PAGE_SIZE = 100
 _LARGEST_PAGE = 4 * MIB  # a hundred objects can take 150 MiB, so a larger page is asked for again with fewer
 
 _MOST_RETRIES = 10  # as kubectl
@@ -90,8 +88,7 @@ class Reader:
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
-            if len(body) < (_LARGEST_PAGE // 4 if limit < size else _SMALL_PAGE):
-                limit = min(2 * limit, _MOST_IN_A_PAGE)
+            limit = min(size, 2 * limit) if len(body) < _LARGEST_PAGE // 4 else limit
 
     async def items(self, path: str, item: type[T], **query: str) -> AsyncIterator[T]:
         """Passes over any that cannot be read, with a warning."""

@@ -15,7 +15,7 @@ from webhook import metrics
 from webhook.kube.decoding import Unreadable, decode, decode_item
 from webhook.kube.errors import ApiError, ApiStatus
 from webhook.kube.pace import REST_SECONDS, backoff, paced
-from webhook.kube.reader import Reader
+from webhook.kube.reader import PAGE_SIZE, Reader
 from webhook.resources.core import Object
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class Watch(ABC, Generic[T]):
     # The server ends a healthy watch within this time, so a longer silence means a dead connection.
     seconds = 50
     silence: float | None = None  # for a watch so short that a busy server would seem dead
+    page_size = PAGE_SIZE  # the server loads a page's objects whole, even for their metadata
 
     def __init__(
         self, client: Reader, path: str, item: type[T], monotonic: Callable[[], float] = time.monotonic, **query: str
@@ -96,7 +97,7 @@ class Watch(ABC, Generic[T]):
         # Struck off one by one: collecting ten thousand new names, and freeing them at once, would stall admissions.
         unseen, version, started = set(self.known()), "", self._monotonic()
         rest = REST_SECONDS if self.synced.is_set() else 0  # nobody is admitted before the first list
-        async for page in self._client.pages(self._path, self._item, **self._list_query):
+        async for page in self._client.pages(self._path, self._item, self.page_size, **self._list_query):
             version = page.metadata.resource_version
             async for data in paced(page.items or (), rest):
                 unseen.discard(await self._take(decode_item(data, self._item)))

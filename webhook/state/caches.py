@@ -18,6 +18,7 @@ from webhook.state.state import State
 
 log = logging.getLogger(__name__)
 
+_MANY_SMALL = 1000  # objects in a page. Each page costs the API server a walk over all that remain
 _LARGE_SPEC = 32 * 2**10
 _TOO_MUCH = f"its CABundles and Identities take more than {RESOURCE_BYTES // MIB} MiB"
 _TOO_OFTEN = "its largest CABundles or Identities are edited too often, which passes within minutes"
@@ -25,6 +26,8 @@ _TOO_OFTEN = "its largest CABundles or Identities are edited too often, which pa
 
 class NamespaceCache(Watch[Object]):
     """Keeps each Namespace's labels, and tells when they change or its deletion begins."""
+
+    page_size = _MANY_SMALL
 
     def __init__(self, client: Reader, state: State) -> None:
         super().__init__(client, apis.NAMESPACES.path(), Object)
@@ -50,7 +53,7 @@ class NamespaceCache(Watch[Object]):
 class AccountCache(Watch[Object]):
     """One that does not fit is left out. Its pods lose nothing but the time of a live read."""
 
-    with_uid = False
+    with_uid, page_size = False, _MANY_SMALL
 
     def __init__(self, client: Reader, store: dict[Name, ServiceAccount], namespace: str = "") -> None:
         super().__init__(client, apis.SERVICE_ACCOUNTS.path(namespace), Object)
