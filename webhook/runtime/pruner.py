@@ -46,15 +46,15 @@ class Pruner:
                 leftovers[ref.namespace][ref] = generated.version
         self._holdings.keep_only(key, keep)
         undeletable = {name: each for name, each in self._undeletable.pop(key, {}).items() if name in leftovers}
-        if leftovers:
+        if undeletable:
             self._undeletable[key] = undeletable
         outcome = Outcome()
         for namespace, versions in leftovers.items():
             known = undeletable.get(namespace)
             try:
                 if not known or versions.keys() - known.refs or self._clock.monotonic() > known.again_at:
-                    await self._slots.run(namespace, partial(self._delete, undeletable, namespace, versions))
-                if namespace not in undeletable:
+                    await self._slots.run(namespace, partial(self._delete, key, namespace, versions))
+                if namespace not in self._undeletable.get(key, ()):
                     continue
             except ApiError as error:
                 if error.status in (0, 429) and not isinstance(error, Overdue):
@@ -64,13 +64,10 @@ class Pruner:
             outcome.refused[namespace] = NotReady(
                 Reason.WRITE_REFUSED, f"Its {min(versions).kind}{where} cannot be deleted."
             )
-        if not outcome.refused:
-            self._undeletable.pop(key, None)
         return outcome
 
-    async def _delete(
-        self, undeletable: dict[str, _Undeletable], namespace: str, versions: Mapping[ObjectRef, str]
-    ) -> None:
+    async def _delete(self, key: Key, namespace: str, versions: Mapping[ObjectRef, str]) -> None:
+        """It records its own result, since it may outlast the reconcile."""
         errors: dict[ObjectRef, ApiError] = {}
         for ref, version in versions.items():
             try:
@@ -79,11 +76,14 @@ class Pruner:
                 if error.status in (0, 429):
                     raise
                 errors[ref] = error
+        undeletable = self._undeletable.pop(key, {})
         was_reported = undeletable.pop(namespace, None)
         if refused := {ref for ref, error in errors.items() if not error.is_transient}:
             again_at = self._clock.monotonic() + _DELETE_AGAIN_SECONDS + len(refused)
             undeletable[namespace] = _Undeletable(refused, again_at)
             if not was_reported:
                 log.warning("cannot delete a leftover", extra={"object": str(min(refused)), "leftovers": len(refused)})
+        if undeletable:
+            self._undeletable[key] = undeletable
         if transient := errors.keys() - refused:
             raise errors[min(transient)]
