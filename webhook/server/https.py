@@ -35,11 +35,13 @@ class _Reply(web.Response):
         self.body, self._seconds = body, seconds  # nothing else of a Response is read, so nothing else is set up
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        await request.writer.write_eof(_USUAL_REPLY % (len(self.body), self.body))
+        try:
+            await request.writer.write_eof(_USUAL_REPLY % (len(self.body), self.body))
+        finally:  # The pod need not wait for this, and a reply that came too late must count too.
+            metrics.ADMISSION_DURATION.observe(self._seconds)
 
     async def write_eof(self, data: bytes = b"") -> None:
-        """All is written by now, so the pod does not wait for this."""
-        metrics.ADMISSION_DURATION.observe(self._seconds)
+        """All is written by now."""
 
 
 class AdmissionServer:
