@@ -13,6 +13,7 @@ class Call(NamedTuple):
     verb: str
     resource: str
     received: float
+    uri: str
 
 
 class AuditLog:
@@ -30,10 +31,10 @@ class AuditLog:
         # A watch is logged when it starts, and again when it ends.
         return [_call(each) for each in events if (each["verb"], each["stage"]) != ("watch", "ResponseComplete")]
 
-    def times(self, verb, resource):
-        return [call.received for call in self.calls() if (call.verb, call.resource) == (verb, resource)]
+    def times(self, verb, resource, in_uri=""):
+        return [x.received for x in self.calls() if (x.verb, x.resource) == (verb, resource) and in_uri in x.uri]
 
 
 def _call(event):
     received = datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp()
-    return Call(event["verb"], event.get("objectRef", {}).get("resource", ""), received)
+    return Call(event["verb"], event.get("objectRef", {}).get("resource", ""), received, event["requestURI"])

@@ -25,6 +25,7 @@ PODS_IN_A_NAMESPACE = _PODS_EACH * _WORKLOADS_EACH
 _REVIEWS = 100  # at least one for each connection
 _TRIM_SECONDS = 11  # the webhook gives freed memory back every 10
 _PATIENCE = 600
+_OF_THE_LEADER = "/api/v1/pods?"  # every replica also follows the pods of a few namespaces, as its callers
 
 
 def measure(settings):
@@ -96,8 +97,8 @@ def _admission(settings, installation, relay, reviews, idle_mib, count):
         quiet = [relist.quiet_window(settings) for _ in range(5)]
         log = AuditLog(installation.control_plane)
         relay.cut()
-        listed = eventually(lambda: log.times("list", "pods"), 60)[0]
-        while not (watched := [each for each in log.times("watch", "pods") if each > listed]):
+        listed = eventually(lambda: log.times("list", "pods", _OF_THE_LEADER), 60)[0]
+        while not (watched := [each for each in log.times("watch", "pods", _OF_THE_LEADER) if each > listed]):
             time.sleep(2)  # reading the log takes the client's core
         changed = time.time()
         bundle = api.apply(trust_bundle(Authority("new"), publicRoots=False))
