@@ -206,14 +206,15 @@ def test_bundles_that_all_change_at_once_hold_up_no_copy_that_is_needed(play):
         return [bundle(letter, f"corp-{number}", usage="Mount", publicRoots=False) for number in range(6)]
 
     async def story(cluster):
+        await cluster.apply(unchanged := bundle("C", "unchanged", usage="Mount", publicRoots=False))
         for letter, pause in ("A", MINUTE), ("B", 4):
             for each in many(letter):
                 await cluster.apply(each, 0)
             await asyncio.sleep(pause)
         cluster.add_namespaces("zoo")
-        await cluster.apply(team := bundle("D", "team", FIRST), 6)
+        await cluster.apply(team := bundle("D", "team", FIRST), 8)  # a namespace takes its writes in turn
         assert [cluster.roots("zoo", of=each) for each in many("B")] == [{"B"}] * 6
-        assert cluster.roots(FIRST, of=team) == {"D"}
+        assert (cluster.roots("zoo", of=unchanged), cluster.roots(FIRST, of=team)) == ({"C"}, {"D"})
         assert [cluster.roots(LAST, of=each) for each in many("B")] == [{"A"}] * 6
 
     play(story)

@@ -1,10 +1,11 @@
 """Keeps a generated ConfigMap or Secret in each of many namespaces, and writes only when one is wrong."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 
 from webhook.kube.errors import ApiError, NotPermitted, WebhookFailed
 from webhook.kube.pace import backoff, paced
@@ -45,7 +46,6 @@ class Publisher:
     def __init__(self, runtime: Runtime, observer: Observer, holdings: Holdings, slots: WriteSlots) -> None:
         self._writer, self._clock = runtime.writer, runtime.clock
         self._observer, self._holdings, self._slots = observer, holdings, slots
-        self._long_lists = asyncio.Semaphore(CONCURRENT_WRITES)
         self._hanging: set[str] = set()  # namespaces where a write has used up its tries, and none has passed since
         self.rewritten = Signal[tuple[Key, ObjectRef]]()
 
@@ -61,11 +61,12 @@ class Publisher:
 
         `failing` are those that the status names, so that a new leader need not find out again whose writes hang.
         """
+        writes = count()
 
         async def publish_in(namespace: str) -> None:
-            await self._publish_one(key, desired, desired.ref_in(namespace), outcome, namespace in failing)
+            await self._publish_one(key, desired, desired.ref_in(namespace), outcome, namespace in failing, writes)
 
-        await self._a_few_at_once(publish_in, desired.namespaces if only is None else only)
+        await _a_few_at_once(publish_in, desired.namespaces if only is None else only)
 
     async def survey(
         self, key: Key, desired: DesiredObject, outcome: Outcome, failing: Collection[str] = ()
@@ -84,12 +85,19 @@ class Publisher:
             else:
                 outcome.synced.add(namespace)
 
-        await self._a_few_at_once(look_in, desired.namespaces)
+        await _a_few_at_once(look_in, desired.namespaces)
         return writes
 
     async def _publish_one(
-        self, key: Key, desired: DesiredObject, ref: ObjectRef, outcome: Outcome, was_failing: bool
+        self,
+        key: Key,
+        desired: DesiredObject,
+        ref: ObjectRef,
+        outcome: Outcome,
+        was_failing: bool,
+        writes: Iterator[int],
     ) -> None:
+        """`writes` numbers those of one `publish`."""
         results, wanted = self._holdings.of(key), desired.version_in(ref.namespace)
         try:
             seen = await self._observer.follow(key, ref)
@@ -99,7 +107,8 @@ class Publisher:
                 is_replaced_whole = seen and not seen.is_annotated and not desired.keeps_other_keys
                 may_lose_anchor = ref.kind == "Secret" and not isinstance(desired.owner, CopyOf)
                 known = version if is_untouched and is_replaced_whole and not may_lose_anchor else None
-                await self._slots.run(ref.namespace, partial(self._write, key, desired, ref, known))
+                is_one_of_many = next(writes) >= CONCURRENT_WRITES
+                await self._slots.run(ref.namespace, partial(self._write, key, desired, ref, known), is_one_of_many)
             outcome.synced.add(ref.namespace)
             return
         except (NotReady, ApiError) as error:
@@ -199,19 +208,18 @@ class Publisher:
         self.rewritten.send((key, ref))
         return version
 
-    async def _a_few_at_once(self, work: Callable[[str], Awaitable[None]], namespaces: Iterable[str]) -> None:
-        """Long lists share their turns. So however many are under way, a short one waits only for the next slot."""
-        remaining = enumerate(namespaces)
 
-        async def worker() -> None:
-            async for index, namespace in paced(remaining):
-                async with nullcontext() if index < CONCURRENT_WRITES else self._long_lists:
-                    await work(namespace)
+async def _a_few_at_once(work: Callable[[str], Awaitable[None]], namespaces: Iterable[str]) -> None:
+    remaining = iter(namespaces)
 
-        # A TaskGroup would turn our cancellation into a worker's error, and the controller would outlive its term.
-        for result in await asyncio.gather(*(worker() for _ in range(CONCURRENT_WRITES)), return_exceptions=True):
-            if result:
-                raise result
+    async def worker() -> None:
+        async for namespace in paced(remaining):
+            await work(namespace)
+
+    # A TaskGroup would turn our cancellation into a worker's error, and the controller would outlive its term.
+    for result in await asyncio.gather(*(worker() for _ in range(CONCURRENT_WRITES)), return_exceptions=True):
+        if result:
+            raise result
 
 
 def name_taken(ref: ObjectRef) -> NotReady:

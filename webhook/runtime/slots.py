@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -33,15 +34,17 @@ class WriteSlots:
     def __init__(self, tasks: asyncio.TaskGroup) -> None:
         self._tasks = tasks
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
+        self._slots_for_many = asyncio.Semaphore(CONCURRENT_WRITES)
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
         self._overdue: set[str] = set()
         self._slow: set[str] = set()
 
-    async def run(self, namespace: str, write: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, namespace: str, write: Callable[[], Awaitable[T]], is_one_of_many: bool = False) -> T:
+        """Those that are one of many queue apart, so that any other write waits only for the next free slot."""
         async with self._locks.setdefault(namespace, asyncio.Lock()):
             if namespace in self._overdue:
                 raise Overdue(namespace)
-            async with self._slots:
+            async with self._slots_for_many if is_one_of_many else nullcontext(), self._slots:
                 task = start_in(self._tasks, self._attempt(namespace, write))
                 await asyncio.wait(
                     [task], timeout=_OVERDUE_SECONDS_IF_SLOW if namespace in self._slow else _OVERDUE_SECONDS
