@@ -75,10 +75,8 @@ class Publisher:
         writes = []
 
         async def look_in(namespace: str) -> None:
-            ref = desired.ref_in(namespace)
-            may_have_failed = (
-                namespace in failing and ref not in self._holdings.of(key).verified
-            )  # under the last leader
+            ref, results = desired.ref_in(namespace), self._holdings.of(key)
+            may_have_failed = namespace in failing and ref not in results.verified  # under the last leader
             if write := await self._holdings.needed(key, desired, ref):
                 is_retry = may_have_failed and write.need is Need.UPDATE
                 writes.append(write._replace(need=Need.REPAIR) if is_retry else write)
