@@ -88,7 +88,7 @@ class IssuedIdentity:
         ca, by_secret = renewals.ca, self.issued.delivery == "Secret"
         if problem := ca.problem or (renewals.deliveries.problem if by_secret else None):
             return NotReady(Reason.ISSUER_UNAVAILABLE, problem)
-        if ca.authority and (problem := why_not_signable(self.issued, ca.authority, ca.settings)):
+        if (authority := ca.authority) and (problem := why_not_signable(self.issued, authority, ca.settings)):
             return NotReady(Reason.NAME_NOT_PERMITTED, problem)
         verdict = verdict_on(self.namespaces, outcome.refused, outcome.error)
         if issuing and not isinstance(verdict, NotReady):
