@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from operator import attrgetter
 from os.path import commonprefix
 
 from msgspec import Struct
@@ -26,7 +25,6 @@ MOST_CONTAINERS = 1000
 MOST_VOLUMES = 4000
 MOST_NEW_DEBUGGERS = 8  # in one update. Each costs a search of the volumes, and kubectl adds one
 LARGEST_PATCH = 2 * MIB  # etcd would not store the result
-_RESOURCES, _ISSUED = attrgetter("resources"), attrgetter("issued")
 
 
 class Decision(Struct, gc=False):
@@ -42,7 +40,7 @@ class Decision(Struct, gc=False):
     @property
     def resources(self) -> list[Resource]:
         """Those that any container gets."""
-        return list(dict.fromkeys(chain.from_iterable(map(_RESOURCES, dict.fromkeys(self.choices.values())))))
+        return list(dict.fromkeys(each for choice in dict.fromkeys(self.choices.values()) for each in choice.resources))
 
     @property
     def remarks(self) -> list[str]:
@@ -51,7 +49,7 @@ class Decision(Struct, gc=False):
 
     @property
     def issued(self) -> list[IssuedIdentity]:
-        return list(dict.fromkeys(chain.from_iterable(map(_ISSUED, dict.fromkeys(self.choices.values())))))
+        return list(dict.fromkeys(each for choice in dict.fromkeys(self.choices.values()) for each in choice.issued))
 
 
 def decide(pod: Pod, selection: Selection, may_repeat_names: bool = True) -> Decision:

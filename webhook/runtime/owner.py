@@ -66,6 +66,11 @@ class Desired:
     again_in: float | None = None  # seconds until time alone changes it
     changing: Resource | None = None  # its contents are about to
 
+    @property
+    def count(self) -> int:
+        """How many objects should exist, over all namespaces."""
+        return sum(len(each.namespaces) for each in self.objects)
+
     def keep(self, kind: DataKind, name: str, namespaces: Iterable[str]) -> None:
         """Lets those objects stay, even when there is nothing to write to them."""
         if self.kept is not None:

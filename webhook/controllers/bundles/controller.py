@@ -83,7 +83,7 @@ class BundleController(ResourceController):
             return await super().reconcile(key)
 
     async def write(self, key: Key, desired: Desired, written: Written, failing: Collection[str]) -> None:
-        if not key.namespace and sum(len(each.namespaces) for each in desired.objects) > FEW:
+        if not key.namespace and desired.count > FEW:
             self.queue.go_on_apart()  # A few bundles with many copies would otherwise take every worker.
         plan, report = await self._pacer.write(key, desired, written, failing), desired.report
         if plan.waiting or plan.refused:  # Another bundle may make room, so it looks again before its time.

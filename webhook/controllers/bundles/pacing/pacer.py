@@ -95,7 +95,7 @@ class Pacer:
         current.desired = desired
         if not key.namespace:
             current.rushing = start_in(self._manager.tasks, self._keep_rushing(key, current))
-        if not self._holdings.stored_by(key) and sum(len(each.namespaces) for each in desired.objects) > FEW:
+        if not self._holdings.stored_by(key) and desired.count > FEW:
             self.hurry(key)  # A new leader has every copy to read, which those that are missing must not wait for.
         return await self._carry_out(key, current, written, failing)
 
