@@ -29,7 +29,6 @@ def documents(name):
 FLUX = {each["metadata"]["name"]: each["spec"] for each in documents("flux.yaml")}
 WEBHOOK_APPLICATION, TRUST_APPLICATION = (each["spec"] for each in documents("argocd.yaml"))
 CA = Authority("Corporate")
-MERGE = {"Content-Type": "application/merge-patch+json"}
 SANDBOX = """
 local check = assert(loadstring(script))
 debug.setmetatable("", nil)
@@ -90,7 +89,8 @@ def health(cluster, resource):
     """What Argo CD and Flux would make of it now. Flux goes on waiting after an error, as when there is no status."""
     kind, metadata = resource["kind"], resource["metadata"]
     path = cluster.api.path(kind, metadata["name"], metadata.get("namespace"))
-    stored = cluster.api.request("PATCH", path, {}, params={"dryRun": "All"}, headers=MERGE)
+    headers = {"Content-Type": "application/merge-patch+json"}
+    stored = cluster.api.request("PATCH", path, {}, params={"dryRun": "All"}, headers=headers)
     true = [each.rpartition(": ")[2] for each in cluster.api.warnings]
     in_flux = next((name for name in ("failed", "current") if name in true), "waiting")
 
@@ -142,11 +142,10 @@ def test_a_source_that_is_still_to_come_is_awaited_and_one_that_went_is_a_failur
 
 def test_of_all_reasons_only_those_that_pass_by_themselves_are_awaited(cluster):
     built, found = cluster.apply(bundle("built", inline(CA), namespace=(shop := cluster.namespace()))), {}
-    path = cluster.api.path("CABundle", "built", shop) + "/status"
     with cluster.down():
         for reason in Reason:
             status = {"conditions": [objects.ready(built) | {"status": "False", "reason": reason}]}
-            cluster.api.request("PATCH", path, {"status": status}, headers=MERGE)
+            cluster.api.patch("CABundle", "built", shop, {"status": status}, subresource="status")
             found[reason] = health(cluster, built)
     passing = "Issuing", "Fetching", "ChangeWaiting"
     assert found == dict.fromkeys(Reason, DEGRADED) | dict.fromkeys(passing, PROGRESSING)
