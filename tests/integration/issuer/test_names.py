@@ -91,13 +91,16 @@ def test_names_beyond_the_limit_are_told_of_and_take_none_away(cluster, namespac
     cluster.api.create(objects.deployment("web", namespace))
     (pod,) = pods_in(cluster, namespace)
 
-    for number in range(33):
-        cluster.api.create(objects.service(f"alias-{number:02}", namespace, {"app": "web"}, clusterIP="None"))
+    for number in range(31):
+        cluster.api.create(objects.service(f"alias-{number:02}", namespace, {"app": "web"}))
+    eventually(lambda: len(hosts_of(cluster, pod)) == 32)
+    full = chain_of(cluster, pod)
+
+    cluster.api.create(objects.service("a-late-one", namespace, {"app": "web"}))
 
     event, *_ = eventually(lambda: [e for e in cluster.api.list("Event", namespace) if e["reason"] == "NamesLeftOut"])
-    assert (event["involvedObject"]["kind"], '"alias-3' in event["message"]) == ("Deployment", True)
-    hosts = {each.removeprefix("*.") for each in hosts_of(cluster, pod)}
-    assert (len(hosts), "web" in hosts) == (32, True)
+    assert (event["involvedObject"]["kind"], '"a-late-one"' in event["message"]) == ("Deployment", True)
+    assert chain_of(cluster, pod).names == full.names
     cluster.api.create(objects.pod(namespace=namespace, labels={"app": "web"}))
     assert any("32" in each for each in cluster.api.warnings)
 

@@ -131,6 +131,8 @@ class Renewals(Controller[Name | None]):
                 await self._slots.run(name[0], partial(self._bring_up_to_date, name))
         except Overtaken as overtaken:
             return overtaken.retry_after
+        if need:
+            self._tell_of_names_left_out(need)
         self._in_doubt.discard(name)
         self._to_check.discard(name)
         has_failed = self._refusals.pop(name, None) or self.queue.is_failing(name)
@@ -179,9 +181,13 @@ class Renewals(Controller[Name | None]):
         if due and (authority := self.ca.authority):
             written = await self._secrets.write(need.order, authority, due, entry)
             self.ledger.put(name, replace(written, orphaned_at=entry.orphaned_at if entry else 0))
-            warnings = need.order.subject.as_signed_by(authority).warnings
-            if warnings and name[1] != names.account_secret(need.order.account.name):
-                self._events.tell(name[0], need.owner, "NamesLeftOut", " ".join(warnings))
+
+    def _tell_of_names_left_out(self, need: Need) -> None:
+        """A name that is left out changes no certificate, so this cannot wait for a write."""
+        order, authority = need.order, self.ca.authority
+        warnings = order.subject.as_signed_by(authority).warnings if authority else ()
+        if warnings and order.secret != names.account_secret(order.account.name):
+            self._events.tell(order.namespace, need.owner, "NamesLeftOut", " ".join(warnings))
 
     def _sweep_soon(self) -> None:
         self.queue.add_after(None, max(0.05, self._rested_at - time.monotonic()))
