@@ -74,7 +74,8 @@ class Leader:
 
             renewals = start(Renewals(manager, self.issued_secrets, pods, self.events))
             certificates = start(OutdatedCertificates(manager, usages, missed, NewCertificates(self.issued_secrets)))
-            start(PodCertificateSigner(manager, self.issued_secrets.ca, signed := start(SignedPods(manager))))
+            signed = start(SignedPods(manager))
+            start(PodCertificateSigner(manager, self.issued_secrets.ca, signed, self.events))
             start(SignerChange(manager, usages, renewals, signed))
         start(BundleController(manager, usages, self.events))
         if self.remote_sources:

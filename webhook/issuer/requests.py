@@ -91,8 +91,8 @@ def certificate_for(
     authority: Authority | None,
     settings: IssuerSettings,
     now: datetime,
-) -> x509.Certificate:
-    """Raises Denial or NotYet. `services` are those that select its pod."""
+) -> tuple[x509.Certificate, Sequence[str]]:
+    """Returns it with a warning for what it leaves out, or raises Denial or NotYet. `services` select its pod."""
     spec, namespace = request.spec, request.metadata.namespace
     if not terms and now < (request.metadata.creation_timestamp or now) + _GRACE:
         raise NotYet
@@ -106,7 +106,8 @@ def certificate_for(
     if authority is None or authority.not_after - now < SHORTEST_LIFETIME:
         raise NotYet
     lifetime = min(timedelta(seconds=spec.max_expiration_seconds), terms.duration)
-    return sign(authority, Subject.of(namespace, account, services, terms, settings), key, lifetime, now)
+    subject = Subject.of(namespace, account, services, terms, settings)
+    return sign(authority, subject, key, lifetime, now), subject.as_signed_by(authority).warnings
 
 
 def issued_status(certificate: x509.Certificate, authority: Authority, now: datetime, has_identity: bool) -> Json:

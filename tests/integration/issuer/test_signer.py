@@ -54,6 +54,20 @@ def test_a_request_is_signed_for_its_key_its_service_account_and_its_pods_servic
     assert datetime.fromisoformat(status()["beginRefreshAt"]) == signed.leaf.not_valid_before_utc + timedelta(hours=8)
 
 
+def test_a_name_that_a_running_pod_cannot_get_is_told_of_when_it_asks_again(cluster, namespace):
+    cluster.apply(identity(namespace, delivery="PodCertificate"))
+    pod = cluster.api.create(objects.pod("web-0", namespace, labels={"app": "web"}))
+    for number in range(33):
+        cluster.api.create(objects.service(f"alias-{number:02}", namespace, {"app": "web"}, clusterIP="None"))
+
+    def events_after_a_request():
+        assert verdict(request_for(cluster, pod)) == ("Issued", "Signed")
+        return [each for each in cluster.api.list("Event", namespace) if each["reason"] == "NamesLeftOut"]
+
+    event, *_ = eventually(events_after_a_request)
+    assert (event["involvedObject"]["name"], '"alias-32"' in event["message"]) == ("web-0", True)
+
+
 def test_a_request_is_not_read_again_since_kubelet_does_not_wait(cluster, namespace):
     cluster.apply(identity(namespace, delivery="PodCertificate"))
 

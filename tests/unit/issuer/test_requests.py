@@ -94,7 +94,7 @@ def answer(obj, allowed=ALLOWED, owner=WEB, authority=CA, now=NOW):
     assert read(obj).is_pending
     try:
         terms, services = terms_for(read(obj), allowed), [Service("web", (("app", "web"),))]
-        certificate = certificate_for(read(obj), terms, owner, services, authority, SETTINGS, now)
+        certificate, _ = certificate_for(read(obj), terms, owner, services, authority, SETTINGS, now)
         return issued_status(certificate, authority, now, has_identity=True)
     except Denial as denial:
         return denial.status(now)

@@ -9,6 +9,7 @@ from typing import NoReturn
 from msgspec import Struct, field
 
 from webhook import metrics
+from webhook.controllers.events import Events
 from webhook.controllers.issuer.ca import CAController
 from webhook.controllers.issuer.signatures import log_signature
 from webhook.controllers.issuer.signed import SignedPods
@@ -19,7 +20,7 @@ from webhook.kube.apis import PODS, Api
 from webhook.kube.reader import Reader
 from webhook.kube.watch import Name, Watch
 from webhook.resources import names
-from webhook.resources.core import Json, Metadata, Namespace, Object, ServiceAccount
+from webhook.resources.core import Json, Metadata, Namespace, Object, Owner, ServiceAccount
 from webhook.resources.identity import Issued
 from webhook.resources.kinds import CLUSTER_IDENTITY, Key, Resource
 from webhook.resources.parse import Stored
@@ -86,9 +87,9 @@ class PodCertificateSigner(Controller[Name]):
 
     name = "signer"
 
-    def __init__(self, manager: Manager, ca: CAController, signed: SignedPods) -> None:
+    def __init__(self, manager: Manager, ca: CAController, signed: SignedPods, events: Events) -> None:
         super().__init__(manager)
-        self._ca, self._tasks, self._signed = ca, manager.tasks, signed
+        self._ca, self._tasks, self._signed, self._events = ca, manager.tasks, signed, events
         self._watching: tuple[_Pending, asyncio.Task[NoReturn]] | None = None
         self.state.changes.features.subscribe(self._watch)
         self._watch(None)
@@ -159,7 +160,10 @@ class PodCertificateSigner(Controller[Name]):
         namespace, authority, now = request.metadata.namespace, self._ca.authority, self.clock.readings().agreed()
         terms = terms_for(request, got) or (self._signed.terms_for(pod.metadata) if pod.cluster_identities else None)
         services = self.state.services.of_pod(namespace, pod.metadata.labels or {}, pod.spec.subdomain)
-        certificate = certificate_for(request, terms, account, services, authority, self._ca.settings, now)
+        certificate, warnings = certificate_for(request, terms, account, services, authority, self._ca.settings, now)
         assert authority
         log_signature(certificate, authority, namespace=namespace, pod=request.spec.pod_name)
+        if warnings:
+            owner = pod.metadata.controller or Owner("v1", "Pod", request.spec.pod_name, request.spec.pod_uid)
+            self._events.tell(namespace, owner, "NamesLeftOut", " ".join(warnings))
         return issued_status(certificate, authority, now, has_identity=bool(got))
