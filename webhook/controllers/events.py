@@ -9,7 +9,7 @@ from webhook import metrics
 from webhook.inject.pod import Pod
 from webhook.kube.apis import EVENTS
 from webhook.kube.errors import ApiError
-from webhook.kube.lookups import top_owner
+from webhook.kube.lookups import top_owner, uid_of_pod
 from webhook.kube.pace import RateLimit
 from webhook.resources import names
 from webhook.resources.core import Owner
@@ -69,22 +69,26 @@ class Events(Controller[_News]):
         message: str,
         severity: Severity = "Warning",
         is_for_the_record: bool = False,
-    ) -> None:
-        """Queues an Event about that owner, or the workload that controls it. A cluster kind has no namespace."""
+    ) -> bool:
+        """Queues an Event about that owner, or the workload that controls it. Returns False if there is no room.
+
+        A cluster kind has no namespace. A Pod needs no UID.
+        """
         news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], severity, is_for_the_record)
         now, backlogs = self.clock.monotonic(), self._backlogs[is_for_the_record]
         if now - self._told_at.get(hash(news), -REPEAT_SECONDS) < REPEAT_SECONDS:
-            return
+            return True
         in_all, in_one = _LIMITS[is_for_the_record]
         if backlogs.total() >= in_all or backlogs[namespace] >= in_one:
             _DROPPED.inc()
-            return
+            return False
         self.queue.add(news)
         backlogs[namespace] += 1
         self._told_at.pop(hash(news), None)
         self._told_at[hash(news)] = now
         if len(self._told_at) > _MOST_TOLD:
             del self._told_at[next(iter(self._told_at))]
+        return True
 
     def lane_of(self, news: _News) -> str:
         return news.namespace
@@ -102,8 +106,10 @@ class Events(Controller[_News]):
 
     async def _send(self, news: _News) -> None:
         owner = await top_owner(self.state.client, news.namespace, news.owner)
-        now = timestamp(self.clock.now())
-        subject = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}
+        uid, now = owner.uid, timestamp(self.clock.now())
+        if owner.kind == "Pod" and not uid:  # `kubectl describe` shows only the Events that name it
+            uid = await uid_of_pod(self.state.client, news.namespace, owner.name)
+        subject = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": uid}
         event = {
             "metadata": {"name": f"{names.PRODUCT}.{secrets.token_hex(8)}"},
             "involvedObject": subject | {"namespace": news.namespace},

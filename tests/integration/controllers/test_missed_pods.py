@@ -85,6 +85,39 @@ def test_a_pod_that_just_missed_it_is_out_of_date_has_an_event_and_is_rolled(clu
     assert events(api, shop, "Restarted")["plain"] == "Restarted, since a pod started without Identity/vault."
 
 
+def test_every_bare_pod_that_missed_it_is_told_though_the_events_do_not_fit_at_once(cluster, clock):
+    shop, api = cluster.namespace(), cluster.api
+    uids = {api.create(objects.pod(f"bare-{number}", shop))["metadata"]["uid"] for number in range(12)}
+
+    wait_for_pods(api, cluster.apply(vault(shop, restart="Never")), "0/12", "PodsOutdated")
+
+    def told():
+        return {each["involvedObject"].get("uid") for each in api.list("Event", shop) if each["reason"] == "PodMissed"}
+
+    clock.advance_until(lambda: told() == uids, 60)
+
+
+def test_a_workload_with_an_older_pod_is_told_when_a_new_one_misses_it(cluster, clock):
+    shop, api = cluster.namespace(), cluster.api
+    uid = api.create(objects.config_map("web", shop, {}))["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "web", "uid": uid, "controller": True}
+
+    def start_unseen(name):
+        pod = objects.pod(name, shop, labels={INJECT: "disabled"})
+        pod["metadata"]["ownerReferences"] = [owner]
+        api.create(pod)
+        api.patch("Pod", name, shop, {"metadata": {"labels": {INJECT: None}}})
+
+    start_unseen("older")
+    clock.advance(HOUR)
+    wait_for_pods(api, cluster.apply(vault(shop, restart="Never")), "0/0", "PodsMissed")
+    assert events(api, shop, "PodMissed") == {}
+
+    start_unseen("new")
+
+    assert eventually(lambda: events(api, shop, "PodMissed")).keys() == {"web"}
+
+
 def test_pods_that_are_much_older_than_the_resource_or_the_label_are_not_green_and_not_restarted(cluster, clock):
     late_resource, late_label, api = cluster.namespace(), cluster.namespace(None), cluster.api
     early = cluster.apply(vault(late_label))

@@ -1,8 +1,10 @@
 """Finds the running pods that lack a resource which admission would give them."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import takewhile
 from math import inf
 
 from webhook import metrics
@@ -60,6 +62,7 @@ class MissedPods(Controller[str]):
         self.changed = Signal[Key]()  # its counts have
         self._verdicts: dict[str, _Verdicts] = {}
         self._lacking: dict[str, _Lacking] = {}
+        self._told: dict[str, dict[tuple[PodGroup, Lack], set[str]]] = {}  # the pods that have had their Event
         self._counts: dict[str, dict[Key, MissedCount]] = {}
         self._got_nothing = Counter[str]()
         self._listed_at: dict[str, float] = {}
@@ -189,20 +192,23 @@ class MissedPods(Controller[str]):
             self.queue.add_after(namespace, _LOOK_SECONDS)
 
     async def _count(self, namespace: str, lacking: _Lacking) -> None:
-        counts, known = defaultdict[Key, MissedCount](MissedCount), self._lacking.get(namespace, {})
+        counts, told = defaultdict[Key, MissedCount](MissedCount), self._told.pop(namespace, {})
         async for (group, lack), pods in paced(lacking.items()):
-            just_missed = []
+            just_missed, missing = [], set[str]()
             async for miss in paced(lack.misses):
                 resource, count = self.state.catalog.get(miss.key), counts[miss.key]
                 counted_from = counts_from(resource) if resource else inf
-                counted = [at for at in pods.values() if at >= counted_from]
-                just = sum(map(miss.is_just_missed_by, counted))
-                count.just += just
-                count.older += len(counted) - just
+                counted = {pod: at for pod, at in pods.items() if at >= counted_from}
+                just = [pod for pod, at in counted.items() if miss.is_just_missed_by(at)]
+                count.just += len(just)
+                count.older += len(counted) - len(just)
                 count.before_upgrade += len(pods) - len(counted)
                 just_missed += [miss.key] if just else []
-            if just_missed and (group, lack) not in known:
-                self._tell(group, max(pods, key=pods.__getitem__), just_missed)
+                missing.update(just)
+            if missing:
+                known = missing.intersection(told.get((group, lack), ()))
+                known.update(self._tell(group, missing - known, just_missed))
+                self._told.setdefault(namespace, {})[group, lack] = known
         before = self._counts.pop(namespace, {})
         self._lacking.pop(namespace, None)
         if lacking:
@@ -214,13 +220,17 @@ class MissedPods(Controller[str]):
             if before.get(key) != counts.get(key):
                 self.changed.send(key)
 
-    def _tell(self, group: PodGroup, pod: str, keys: Iterable[Key]) -> None:
-        namespace, owner = group.summary.namespace, group.summary.owner or Owner("v1", "Pod", pod, uid="")
+    def _tell(self, group: PodGroup, pods: Collection[str], keys: Iterable[Key]) -> Iterable[str]:
+        """Gives the pods whose Event found room. The next look tries the others again."""
+        namespace = group.summary.namespace
         message = (
             f"A pod started without {some(sorted(str(key.origin) for key in keys))}, and a new one would get it."
             f" Run: identity-webhook audit -n {namespace}"
         )
-        self._events.tell(namespace, owner, "PodMissed", message)
+        tell = partial(self._events.tell, namespace, reason="PodMissed", message=message)
+        if owner := group.summary.owner:
+            return pods if pods and tell(owner) else ()
+        return list(takewhile(lambda pod: tell(Owner("v1", "Pod", pod, uid="")), pods))
 
 
 def _had_by(group: PodGroup) -> set[Key]:
