@@ -278,6 +278,23 @@ def test_a_daemonset_or_statefulset_that_waits_on_its_owners_rollout_says_so(clu
     assert restarts(api, shop, KINDS) == {"db": 1, "agent": 1}
 
 
+def test_a_workload_whose_old_pod_outlasts_its_restart_is_told_for_as_long_as_that_lasts(cluster, clock):
+    shop, api = with_bundle(cluster), cluster.api
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, workload("Deployment", "web", shop))
+        (old,) = (each["metadata"]["name"] for each in api.list("Pod", shop))
+        api.patch("Pod", old, shop, {"metadata": {"finalizers": ["example.com/keep"]}})
+        cluster.apply(bundle(namespace=shop))
+        clock.advance_until(lambda: journal(api, shop) == {"web": "Done"}, QUIET)
+
+    def told():
+        return [each["message"] for each in api.list("Event", shop) if each["reason"] == "RestartBlocked"]
+
+    assert "still has a pod that is out of date" in clock.advance_until(told, TIMEOUT)[0]
+    clock.advance_until(lambda: len(told()) > 1, 3 * TIMEOUT)
+    api.patch("Pod", old, shop, {"metadata": {"finalizers": None}})
+
+
 def test_a_workload_that_fell_ill_after_the_change_is_restarted_and_its_failure_blames_nothing(cluster, clock):
     shop, api = with_bundle(cluster), cluster.api
     with pods_become_ready(cluster, shop):

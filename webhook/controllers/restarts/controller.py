@@ -83,7 +83,7 @@ class RestartController(Controller[WorkloadRef | None]):
             JournalPruner(self._journal, self._due),
         )
         self._reports = RestartReports(manager, events, self._journal, write_status, settings.quiet_seconds)
-        self._reminders, self._new = Reminders(manager, events), certificates.new if certificates else None
+        self._reminders, self._new = Reminders(self.clock, self._reports), certificates.new if certificates else None
         preflight = Preflight(self.state, admission, self.writer, self.clock, self._new, as_the_webhook)
         self._restarter = Restarter(preflight, self._journal, self._reports, settings.timeout_seconds)
         self._found = Findings()
@@ -118,8 +118,7 @@ class RestartController(Controller[WorkloadRef | None]):
                 return _POLL_SECONDS
             self._delays.pop(workload, None)
         except (NotYet, Obstacle) as why:
-            if self._delay(workload, why) and found and not found.certificates:  # those get reminders
-                self._reports.blocked(workload, found.uid, str(why))
+            self._delay(workload, why)
         self._release(workload)
         return None
 
@@ -218,11 +217,10 @@ class RestartController(Controller[WorkloadRef | None]):
             self._scheduler.note_failures(self._journal.failed.values())
         self._give_turns()
 
-    def _delay(self, workload: WorkloadRef, why: NotYet | Obstacle) -> bool:
-        """Returns whether it has just become blocked. A DaemonSet or StatefulSet never gives up, so time decides."""
+    def _delay(self, workload: WorkloadRef, why: NotYet | Obstacle) -> None:
+        """A DaemonSet or StatefulSet never gives up, so time decides when one that waits is blocked."""
         now = self.clock.monotonic()
         last = self._delays.get(workload, _Delay(now, 0, 2, None, False))  # so the first delay is about two seconds
         is_blocked = isinstance(why, Obstacle) or (bool(why.args) and now > last.since + self._settings.timeout_seconds)
         until = now + backoff(last.tries + 1, _LONGEST_DELAY)
         self._delays[workload] = _Delay(last.since, until, last.tries + 1, str(why) or None, is_blocked)
-        return is_blocked and not last.is_blocked

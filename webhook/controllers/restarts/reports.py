@@ -79,10 +79,12 @@ class RestartReports:
         message = f"Deleted pod {quote(pod)}, since {due.gravest} and the rollout was stuck behind an unready pod."
         self._events.tell(due.workload.namespace, due.workload.as_owner(due.uid), "PodDeleted", message, "Normal")
 
-    def blocked(self, workload: WorkloadRef, uid: str, why: str) -> None:
-        log.warning("will not restart", extra={"workload": str(workload), "detail": why})
-        message = f"Its pods are due for a restart, but it is left alone: {why}."
-        self._events.tell(workload.namespace, workload.as_owner(uid), "RestartBlocked", message)
+    def blocked(self, workload: WorkloadRef, uid: str, why: str, since: str | None = None) -> None:
+        """`since` is what is wrong with its certificate."""
+        need = f"It needs a restart, since {since}, but" if since else "Its pods are due for a restart, but it"
+        message = f"{need} is left alone: {why}."
+        log.warning("will not restart", extra={"workload": str(workload), "detail": message})
+        self._events.tell(workload.namespace, workload.as_owner(uid), RESTART_BLOCKED, message)
 
     def update_statuses(self, left: Iterable[tuple[Due, str]], paused_until: Mapping[Key, float]) -> None:
         """`left` are the workloads that are due and left alone, each with the reason."""
