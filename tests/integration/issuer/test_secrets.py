@@ -11,6 +11,7 @@ from tests.harness.api import ApiError
 from tests.harness.auditing import audit
 from tests.harness.installation import NAME
 from tests.harness.outages import failing
+from tests.harness.restarts import events
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import (
     admit_directly,
@@ -108,7 +109,8 @@ def test_the_terms_are_those_of_the_winning_identity_alone(cluster, namespace):
     assert (signed.lifetime, key.key_size) == (timedelta(hours=2184), 3072)
 
     cluster.apply(identity(namespace, reloads=True))
-    assert (chain(cluster, namespace).lifetime, "keystore.p12" in files(cluster, namespace)) == (timedelta(1), False)
+    eventually(lambda: chain(cluster, namespace).lifetime == timedelta(1))
+    assert "keystore.p12" not in files(cluster, namespace)
 
 
 def test_a_deleted_secret_is_back_for_the_next_pod_but_not_for_a_dry_run(cluster, namespace):
@@ -269,6 +271,17 @@ def test_a_secret_that_a_restore_left_with_no_owner_is_renewed(cluster, namespac
     for hours in (2, 3):
         cluster.apply(identity(namespace, lifetime=f"{hours}h"), reason="Synced")
         assert chain(cluster, namespace).lifetime == timedelta(hours=hours)
+
+
+def test_each_workload_whose_secret_is_refused_is_told(cluster, namespace):
+    cluster.apply(identity(namespace))
+    for name in "web", "db":
+        cluster.api.create(objects.service_account(name, namespace))
+        cluster.api.patch("Secret", issued_secret(cluster, namespace, name), namespace, {"immutable": True})
+
+    cluster.api.apply(identity(namespace, lifetime="2h"))
+
+    eventually(lambda: events(cluster.api, namespace, "IssuingFailed").keys() == {"web", "db"}, 60)
 
 
 def test_an_immutable_secret_is_reported_everywhere_and_costs_no_other_namespace(cluster, namespace):

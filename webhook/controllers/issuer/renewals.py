@@ -248,10 +248,8 @@ class Renewals(Controller[Name | None]):
         if is_stale or need.due is Due.OUT_OF_DATE:
             deliveries.unfit.add(namespace)
         if why := self._lasting_failure(name):
-            refused = deliveries.refused.setdefault(need.order.identity, {})
-            if namespace not in refused:
-                refused[namespace] = why
-                self._events.tell(namespace, need.owner, "IssuingFailed", why[1])
+            deliveries.refused.setdefault(need.order.identity, {}).setdefault(namespace, why)
+            self._events.tell(namespace, need.owner, "IssuingFailed", why[1])
         elif namespace not in deliveries.refused.get(need.order.identity, ()):
             deliveries.untried.add(namespace)
         if not self.queue.is_pending(name):
