@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from functools import partial
 
 import pytest
@@ -15,6 +16,7 @@ from tests.model.kubelet import data_of
 from tests.model.scene import ROOTS
 from tests.model.store import Ref, Refused
 from tests.model.virtual_time import MINUTE, run_in_virtual_time
+from webhook.controllers.bundles import announcer
 
 QUOTA_MIB = 48
 NAMESPACES = [f"team-{number:02}" for number in range(40)]
@@ -125,6 +127,22 @@ def test_many_edits_stay_within_half_of_etcd_and_the_last_arrives_whoever_leads(
         assert cluster.most_in_etcd() < QUOTA_MIB / 2
 
     play(story)
+
+
+def test_a_change_is_on_record_though_its_leader_goes_half_way(play, caplog):
+    async def story(cluster):
+        await cluster.apply(bundle("A"))
+        caplog.clear()
+        await cluster.apply(bundle("B"), then=2)
+        assert cluster.roots() == {"A", "B"}
+        cluster.replace(cluster.leader)
+        await asyncio.sleep(10 * MINUTE)
+        assert cluster.roots() == {"B"}
+
+    with caplog.at_level(logging.INFO, announcer.__name__):
+        play(story)
+    said = [each.message for each in caplog.records if each.name == announcer.__name__]
+    assert said == ["a certificate entered a bundle", "a certificate left a bundle"]
 
 
 def test_a_change_that_waits_says_so_and_every_record_stays_true(play):

@@ -62,7 +62,7 @@ class Desired:
     kept: Collection[ObjectRef] | None = ()  # the key's other objects are deleted. None: all stay
     optional: list[DesiredObject] = field(default_factory=list)  # written last. A failure is no news
     report: Callable[[Written], StatusUpdate] | None = None
-    afterwards: Callable[[], None] | None = None  # called once the writes have been tried, however they went
+    commit: Callable[[], None] | None = None  # for a `write` that may put a change off, to call when it does not
     again_in: float | None = None  # seconds until time alone changes it
     changing: Resource | None = None  # its contents are about to
 
@@ -129,8 +129,6 @@ class OwnerController(Controller[Key]):
                 await self.statuses.announce_change(desired.changing)
         written, resource = Written(), self.state.catalog.get(key)
         await self.write(key, desired, written, (resource and self.statuses.last(resource).failures) or ())
-        if desired.afterwards:
-            desired.afterwards()
         for each in desired.optional:
             await self._publisher.publish(key, each, Outcome())
         if desired.kept is not None:

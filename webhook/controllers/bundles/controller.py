@@ -91,9 +91,7 @@ class BundleController(ResourceController):
             self.queue.add_after(key, max(1, min(wait, _NO_ROOM_RETRY_SECONDS)))
         if plan.later:
             self.queue.add_after(key, SIP_SECONDS)
-        history = history_name(key)
-        if any(each.ref.name == history for each in plan.waiting):
-            desired.afterwards = None  # Nothing has entered or left the bundle yet.
+        if plan.puts_off(history_name(key)):
             await self._builder.postpone_overlaps(key)
         if report:
             with_copy = written.outcomes.get(key.generated_name, Outcome()).synced
@@ -147,7 +145,7 @@ class BundleController(ResourceController):
             delivery.add_to(desired, resource)
         delivery = delivery if spec.delivery == "ClusterTrustBundle" else None
         desired.report = partial(self._report, resource, merged, served, delivery, stays)
-        desired.afterwards = partial(self._versions.commit, resource, revised, bool(beside))
+        desired.commit = partial(self._versions.commit, resource, revised, bool(beside))
         return targets.added_to(desired, merged)
 
     async def _mounted_as_it_is(self, resource: Resource, spec: BundleSpec, stays: Kept) -> Desired:

@@ -70,7 +70,7 @@ class VersionKeeper:
         return Revised(history | ({VERSIONS: encoded} if 0 < len(encoded) <= room else {}), encoded, entered, left)
 
     def commit(self, bundle: Resource, revised: Revised, with_events: bool) -> None:
-        """Call it once the writes have been tried, so that a reconcile which ends before them announces nothing."""
+        """Call it before the history is written, since the next leader finds no change once that is stored."""
         self._known.put(bundle.key.namespace, bundle.key, revised.versions, 256 + len(revised.versions))
         self._announcer.announce(bundle, revised.entered, revised.left, with_events)
 

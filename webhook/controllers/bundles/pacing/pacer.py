@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from webhook.bundles.builder import history_name
 from webhook.controllers.bundles.pacing.allowance import Allowance
 from webhook.controllers.bundles.pacing.plan import Plan, growth, plan, size
 from webhook.controllers.bundles.pacing.record import Accounts
@@ -113,6 +114,8 @@ class Pacer:
             written.outcome_of(write.desired).synced.add(write.ref.namespace)
         if made.waiting or made.refused:
             self.held.add(key)
+        if current.desired.commit and not made.puts_off(history_name(key)):
+            current.desired.commit()
         room.begin(key, replaced, growth(going))
         room.wait(key, size(made.waiting))
         current.unpaid = {each.ref: each.replaces for each in made.turn if each.replaces}

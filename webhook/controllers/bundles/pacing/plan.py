@@ -24,6 +24,9 @@ class Plan:
     later: list[Write] = field(default_factory=list)  # a conversion, which no pod is the worse for lacking
     until: float = 0  # when those that wait may have their turn
 
+    def puts_off(self, name: str) -> bool:
+        return any(each.ref.name == name for each in self.waiting)
+
 
 def plan(key: Key, writes: Sequence[Write], awaited: Container[str], home: str, room: Allowance, now: float) -> Plan:
     """`awaited` are the namespaces with a pod of the bundle's present revision, and `home` is the webhook's.
