@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
+from webhook.kube.apis import Api
 from webhook.kube.errors import ApiError, NotPermitted, WebhookFailed
 from webhook.kube.pace import backoff, paced
-from webhook.resources.core import DataObject, Metadata
-from webhook.resources.generated import Belonging, CopyOf, belongs_to, keeping_its_anchor, may_be_written_for
+from webhook.resources.core import DataObject, Metadata, Object
+from webhook.resources.generated import Belonging, CopyOf, TargetOf, belongs_to, keeping_its_anchor, may_be_written_for
 from webhook.resources.kinds import Key
 from webhook.resources.status import REMEDIES, NotReady, Reason
 from webhook.runtime.controller import Runtime
@@ -44,7 +45,7 @@ class Publisher:
     """
 
     def __init__(self, runtime: Runtime, observer: Observer, holdings: Holdings, slots: WriteSlots) -> None:
-        self._writer, self._clock = runtime.writer, runtime.clock
+        self._client, self._writer, self._clock = runtime.state.client, runtime.writer, runtime.clock
         self._observer, self._holdings, self._slots = observer, holdings, slots
         self._hanging: set[str] = set()  # namespaces where a write has used up its tries, and none has passed since
         self.rewritten = Signal[tuple[Key, ObjectRef]]()
@@ -190,6 +191,8 @@ class Publisher:
         if not may_be_written_for(key, metadata):
             raise _held_by_another(ref) if metadata.is_target else name_taken(ref)
         files, owner = desired.files_over(contents), keeping_its_anchor(desired.owner, metadata)
+        if isinstance(owner, TargetOf) and metadata.controller is None and await self._is_going(owner):
+            return metadata.resource_version  # `--cascade=orphan` has freed it, and an owner would take it along
         if desired.is_met_by(contents) and not existing.immutable:
             if belongs_to(owner, metadata):
                 return metadata.resource_version
@@ -200,6 +203,12 @@ class Publisher:
             await self._writer.delete(ref, metadata.resource_version)
             metadata.resource_version = ""
         return await self._rewrite(key, ref, files, owner, metadata)
+
+    async def _is_going(self, bundle: TargetOf) -> bool:
+        """Our watch of bundles may be behind that of their targets."""
+        kind, namespace, name = bundle.key
+        found = await self._client.find(Api.of(kind).path(namespace, name), Object)
+        return found is None or found.metadata.uid != bundle.uid or bool(found.metadata.deletion_timestamp)
 
     async def _rewrite(self, key: Key, ref: ObjectRef, files: Files, owner: Belonging, over: Metadata) -> str:
         version = await self._writer.put(ref, files, owner, over)
