@@ -3,13 +3,14 @@
 import logging
 import secrets
 from collections import Counter
+from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from webhook import metrics
 from webhook.inject.pod import Pod
 from webhook.kube.apis import EVENTS
 from webhook.kube.errors import ApiError
-from webhook.kube.lookups import top_owner, uid_of_pod
+from webhook.kube.lookups import top_owner
 from webhook.kube.pace import RateLimit
 from webhook.resources import names
 from webhook.resources.core import Owner
@@ -18,13 +19,7 @@ from webhook.runtime.controller import Controller, Runtime
 
 log = logging.getLogger(__name__)
 
-REPEAT_SECONDS = 300  # the same news about the same owner
 EVENTS_PER_SECOND = 5
-_BACKLOG = 100
-_BACKLOG_PER_NAMESPACE = 10  # so that one noisy tenant cannot crowd out the others
-# The record of bundles comes in bursts. It has a backlog of its own, so that it crowds out no warning.
-_LIMITS = {False: (_BACKLOG, _BACKLOG_PER_NAMESPACE), True: (200, 50)}
-_MOST_TOLD = 2048
 _LONGEST_MESSAGE = 1024
 
 _SENT, _DROPPED, _FAILED = (metrics.EVENTS.labels(outcome) for outcome in ("sent", "dropped", "failed"))
@@ -39,7 +34,32 @@ class _News(NamedTuple):
     reason: str
     message: str
     severity: Severity
-    is_for_the_record: bool
+    backlog: "_Backlog"
+
+
+class _Backlog:
+    """Counts the Events of one sort that wait, so that neither another sort nor one noisy tenant can crowd them out."""
+
+    def __init__(self, in_all: int, in_a_namespace: int, repeat_seconds: float) -> None:
+        self._in_all, self._in_a_namespace, self._repeat_seconds = in_all, in_a_namespace, repeat_seconds
+        self._waiting = Counter[str]()
+        self._told_at: dict[int, float] = {}  # by hash, oldest first. The rate of Events bounds it
+
+    def has_told(self, gist: Hashable, now: float) -> bool:
+        while self._told_at and now >= self._told_at[oldest := next(iter(self._told_at))] + self._repeat_seconds:
+            del self._told_at[oldest]
+        return hash(gist) in self._told_at
+
+    def take(self, namespace: str, gist: Hashable, now: float) -> bool:
+        """Returns False if there is no room."""
+        if self._waiting.total() >= self._in_all or self._waiting[namespace] >= self._in_a_namespace:
+            return False
+        self._waiting[namespace] += 1
+        self._told_at[hash(gist)] = now
+        return True
+
+    def release(self, namespace: str) -> None:
+        self._waiting -= Counter([namespace])
 
 
 class Events(Controller[_News]):
@@ -50,8 +70,9 @@ class Events(Controller[_News]):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._rate = RateLimit(EVENTS_PER_SECOND)
-        self._backlogs = {False: Counter[str](), True: Counter[str]()}  # by whether they are for the record
-        self._told_at: dict[int, float] = {}  # by hash, oldest first
+        self._happenings = _Backlog(100, 10, repeat_seconds=300)
+        self._record = _Backlog(200, 50, repeat_seconds=300)  # of bundles, which comes in bursts
+        self._reminders = _Backlog(100, 10, repeat_seconds=3600)  # as long as the API server keeps one, by default
 
     def report(self, pod: Pod, namespace: str, reason: str, message: str) -> None:
         """Tells the pod's owner. Whoever creates a bare pod has seen the message, unless a tool restored it."""
@@ -69,25 +90,28 @@ class Events(Controller[_News]):
         message: str,
         severity: Severity = "Warning",
         is_for_the_record: bool = False,
-    ) -> bool:
-        """Queues an Event about that owner, or the workload that controls it. Returns False if there is no room.
-
-        A cluster kind has no namespace. A Pod needs no UID.
-        """
-        news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], severity, is_for_the_record)
-        now, backlogs = self.clock.monotonic(), self._backlogs[is_for_the_record]
-        if now - self._told_at.get(hash(news), -REPEAT_SECONDS) < REPEAT_SECONDS:
-            return True
-        in_all, in_one = _LIMITS[is_for_the_record]
-        if backlogs.total() >= in_all or backlogs[namespace] >= in_one:
+    ) -> None:
+        """Queues an Event about that owner, or the workload that controls it. A cluster kind has no namespace."""
+        backlog, now = self._record if is_for_the_record else self._happenings, self.clock.monotonic()
+        news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], severity, backlog)
+        if backlog.has_told(news, now):
+            return
+        if backlog.take(namespace, news, now):
+            self.queue.add(news)
+        else:
             _DROPPED.inc()
+
+    def remind(self, namespace: str, owner: Owner, reason: str, message: str, gist: Hashable = None) -> bool:
+        """Keeps an Event on the owner about a fault that lasts. Call it at each look, and it goes when there is room.
+
+        It is sent again after an hour, or when its `gist` changes, which is by default the message. Returns whether
+        it was queued by this call.
+        """
+        backlog, now, gist = self._reminders, self.clock.monotonic(), (namespace, owner, reason, gist or message)
+        news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], "Warning", backlog)
+        if backlog.has_told(gist, now) or self.queue.is_pending(news) or not backlog.take(namespace, gist, now):
             return False
         self.queue.add(news)
-        backlogs[namespace] += 1
-        self._told_at.pop(hash(news), None)
-        self._told_at[hash(news)] = now
-        if len(self._told_at) > _MOST_TOLD:
-            del self._told_at[next(iter(self._told_at))]
         return True
 
     def lane_of(self, news: _News) -> str:
@@ -102,14 +126,12 @@ class Events(Controller[_News]):
             _FAILED.inc()
             log.warning("cannot send an Event", extra={"namespace": news.namespace, "error": error})
         finally:
-            self._backlogs[news.is_for_the_record] -= Counter([news.namespace])
+            news.backlog.release(news.namespace)
 
     async def _send(self, news: _News) -> None:
         owner = await top_owner(self.state.client, news.namespace, news.owner)
-        uid, now = owner.uid, timestamp(self.clock.now())
-        if owner.kind == "Pod" and not uid:  # `kubectl describe` shows only the Events that name it
-            uid = await uid_of_pod(self.state.client, news.namespace, owner.name)
-        subject = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": uid}
+        now = timestamp(self.clock.now())
+        subject = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}
         event = {
             "metadata": {"name": f"{names.PRODUCT}.{secrets.token_hex(8)}"},
             "involvedObject": subject | {"namespace": news.namespace},

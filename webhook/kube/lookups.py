@@ -1,10 +1,8 @@
 """Questions that take more than one request: what this cluster can do, and which workload a pod belongs to."""
 
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from webhook.kube.apis import LEASES, PODS, TRUST_BUNDLES, WORKLOADS, Api
-from webhook.kube.errors import ApiError
+from webhook.kube.apis import LEASES, TRUST_BUNDLES, WORKLOADS, Api
 from webhook.kube.reader import Reader
 from webhook.resources import names
 from webhook.resources.core import Json, Object, Owner
@@ -46,15 +44,6 @@ async def top_owner(client: Reader, namespace: str, owner: Owner) -> Owner:
         return owner
     found = await client.find(WORKLOADS[owner.kind].path(namespace, owner.name), Object)
     return (found and found.metadata.controller) or owner
-
-
-async def uid_of_pod(client: Reader, namespace: str, name: str) -> str:
-    """Empty if it cannot be found. It takes a list, since we may not get pods."""
-    if is_object_name(name):
-        with suppress(ApiError):
-            pods = client.items(PODS.path(namespace), Object, fieldSelector=f"metadata.name={name}")
-            return "".join([each.metadata.uid async for each in pods])
-    return ""
 
 
 _LEASE_AGE = timedelta(minutes=1)  # with room for the caller's clock

@@ -67,6 +67,11 @@ class PodGroup(msgspec.Struct, eq=False, gc=False):
     created: dict[str, int]  # by name, in seconds since the epoch
     # By name, for those that admission would look at: a hash that is the same for pods that it would treat alike.
     selected_by: dict[str, int] = {}
+    uids: dict[str, str] = {}  # by name, for bare pods. `kubectl describe` shows only the Events that name one
+
+    def owner_of(self, pod: str) -> Owner:
+        """A bare pod stands for itself."""
+        return self.summary.owner or Owner("v1", "Pod", pod, self.uids.get(pod, ""))
 
     def recorded(self, key: Key) -> str | None:
         """What their record has for the resource, if they got it."""
@@ -172,6 +177,8 @@ class RunningPods(Watch[Object]):
         group.created[name] = created
         if selected_by:
             group.selected_by[name] = selected_by
+        if not (summary.owner or summary.is_unread):
+            group.uids[name] = metadata.uid
         self._pods.setdefault(namespace, {})[name] = group
         self.changed.send(group.summary)
 
@@ -180,6 +187,7 @@ class RunningPods(Watch[Object]):
         if group := self._pods.get(namespace, {}).pop(pod, None):
             del group.created[pod]
             group.selected_by.pop(pod, None)
+            group.uids.pop(pod, None)
             self.changed.send(group.summary)
             if not group.created:
                 self._drop_group(group)

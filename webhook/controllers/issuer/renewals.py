@@ -187,7 +187,7 @@ class Renewals(Controller[Name | None]):
         order, authority = need.order, self.ca.authority
         warnings = order.subject.as_signed_by(authority).warnings if authority else ()
         if warnings and order.secret != names.account_secret(order.account.name):
-            self._events.tell(order.namespace, need.owner, "NamesLeftOut", " ".join(warnings))
+            self._events.remind(order.namespace, need.owner, "NamesLeftOut", " ".join(warnings))
 
     def _sweep_soon(self) -> None:
         self.queue.add_after(None, max(0.05, self._rested_at - time.monotonic()))
@@ -249,7 +249,7 @@ class Renewals(Controller[Name | None]):
             deliveries.unfit.add(namespace)
         if why := self._lasting_failure(name):
             deliveries.refused.setdefault(need.order.identity, {}).setdefault(namespace, why)
-            self._events.tell(namespace, need.owner, "IssuingFailed", why[1])
+            self._events.remind(namespace, need.owner, "IssuingFailed", why[1], gist=why[0])
         elif namespace not in deliveries.refused.get(need.order.identity, ()):
             deliveries.untried.add(namespace)
         if not self.queue.is_pending(name):

@@ -1,10 +1,8 @@
 """Finds the running pods that lack a resource which admission would give them."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import takewhile
 from math import inf
 
 from webhook import metrics
@@ -62,7 +60,6 @@ class MissedPods(Controller[str]):
         self.changed = Signal[Key]()  # its counts have
         self._verdicts: dict[str, _Verdicts] = {}
         self._lacking: dict[str, _Lacking] = {}
-        self._told: dict[str, dict[tuple[PodGroup, Lack], set[str]]] = {}  # the pods that have had their Event
         self._counts: dict[str, dict[Key, MissedCount]] = {}
         self._got_nothing = Counter[str]()
         self._listed_at: dict[str, float] = {}
@@ -192,9 +189,9 @@ class MissedPods(Controller[str]):
             self.queue.add_after(namespace, _LOOK_SECONDS)
 
     async def _count(self, namespace: str, lacking: _Lacking) -> None:
-        counts, told = defaultdict[Key, MissedCount](MissedCount), self._told.pop(namespace, {})
+        counts = defaultdict[Key, MissedCount](MissedCount)
         async for (group, lack), pods in paced(lacking.items()):
-            just_missed, missing = [], set[str]()
+            keys, pods_to_tell = [], set[str]()
             async for miss in paced(lack.misses):
                 resource, count = self.state.catalog.get(miss.key), counts[miss.key]
                 counted_from = counts_from(resource) if resource else inf
@@ -203,12 +200,10 @@ class MissedPods(Controller[str]):
                 count.just += len(just)
                 count.older += len(counted) - len(just)
                 count.before_upgrade += len(pods) - len(counted)
-                just_missed += [miss.key] if just else []
-                missing.update(just)
-            if missing:
-                known = missing.intersection(told.get((group, lack), ()))
-                known.update(self._tell(group, missing - known, just_missed))
-                self._told.setdefault(namespace, {})[group, lack] = known
+                keys += [miss.key] if just else []
+                pods_to_tell.update(just)
+            if keys:
+                await self._tell(namespace, {group.owner_of(pod) for pod in pods_to_tell if pod in group.created}, keys)
         before = self._counts.pop(namespace, {})
         self._lacking.pop(namespace, None)
         if lacking:
@@ -220,17 +215,13 @@ class MissedPods(Controller[str]):
             if before.get(key) != counts.get(key):
                 self.changed.send(key)
 
-    def _tell(self, group: PodGroup, pods: Collection[str], keys: Iterable[Key]) -> Iterable[str]:
-        """Gives the pods whose Event found room. The next look tries the others again."""
-        namespace = group.summary.namespace
+    async def _tell(self, namespace: str, owners: Iterable[Owner], keys: Iterable[Key]) -> None:
         message = (
             f"A pod started without {some(sorted(str(key.origin) for key in keys))}, and a new one would get it."
             f" Run: identity-webhook audit -n {namespace}"
         )
-        tell = partial(self._events.tell, namespace, reason="PodMissed", message=message)
-        if owner := group.summary.owner:
-            return pods if pods and tell(owner) else ()
-        return list(takewhile(lambda pod: tell(Owner("v1", "Pod", pod, uid="")), pods))
+        async for owner in paced(owners):
+            self._events.remind(namespace, owner, "PodMissed", message)
 
 
 def _had_by(group: PodGroup) -> set[Key]:

@@ -14,7 +14,6 @@ from webhook.controllers.pods.missed import MissedPods
 from webhook.controllers.restarts.due import Due, DueWorkloads, Findings
 from webhook.controllers.restarts.journal import Journal, Restart, WorkloadRef
 from webhook.controllers.restarts.pruning import JournalPruner
-from webhook.controllers.restarts.reminders import Reminders
 from webhook.controllers.restarts.reports import RestartReports
 from webhook.controllers.restarts.restarter import NotYet, Restarter
 from webhook.controllers.restarts.scheduler import RestartScheduler, still_to_do
@@ -83,7 +82,7 @@ class RestartController(Controller[WorkloadRef | None]):
             JournalPruner(self._journal, self._due),
         )
         self._reports = RestartReports(manager, events, self._journal, write_status, settings.quiet_seconds)
-        self._reminders, self._new = Reminders(self.clock, self._reports), certificates.new if certificates else None
+        self._new = certificates.new if certificates else None
         preflight = Preflight(self.state, admission, self.writer, self.clock, self._new, as_the_webhook)
         self._restarter = Restarter(preflight, self._journal, self._reports, settings.timeout_seconds)
         self._found = Findings()
@@ -158,7 +157,9 @@ class RestartController(Controller[WorkloadRef | None]):
         self._reports.update_statuses([(each.due, each.why) for each in standings if each.why], pauses)
         self._scheduler.line_up(each.due for each in standings if each.wants_a_turn)
         self._give_turns()
-        await self._reminders.send([(each.due, each.why) for each in standings if each.why and each.state == "blocked"])
+        async for each in paced(standings):
+            if each.why and each.state == "blocked":
+                self._reports.blocked(each.due, each.why)
 
     def _standing_of(self, found: Due, now: float) -> _Standing:
         workload = found.workload

@@ -189,7 +189,7 @@ class DueWorkloads:
         self, group: PodGroup, pods: Iterable[str], among: dict[WorkloadRef, Due] | None = None
     ) -> Due | None:
         """Bare pods have no workload, so one of each group stands for the rest."""
-        namespace, direct = group.summary.namespace, group.summary.owner or Owner("v1", "Pod", min(pods), "")
+        namespace, direct = group.summary.namespace, group.owner_of(min(pods))
         owner: Owner | None = direct
         if direct.kind == "ReplicaSet":
             owner = await self._read(namespace, direct, lambda: top_owner(self._state.client, namespace, direct))

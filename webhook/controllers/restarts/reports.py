@@ -68,7 +68,7 @@ class RestartReports:
     def ended(self, restart: Restart) -> None:
         (_FAILED if restart.failure or restart.in_vain else _DONE).inc()
         if restart.in_vain:
-            self.blocked(restart.workload, restart.uid, restart.in_vain)
+            self.blocked(Due(restart.workload, uid=restart.uid), restart.in_vain)
         if restart.failure:
             log.warning("a restart failed", extra={"workload": str(restart.workload), "detail": restart.failure})
             message = f"It was restarted, since {_reason(restart)}, and did not roll out: {restart.failure}."
@@ -79,12 +79,13 @@ class RestartReports:
         message = f"Deleted pod {quote(pod)}, since {due.gravest} and the rollout was stuck behind an unready pod."
         self._events.tell(due.workload.namespace, due.workload.as_owner(due.uid), "PodDeleted", message, "Normal")
 
-    def blocked(self, workload: WorkloadRef, uid: str, why: str, since: str | None = None) -> None:
-        """`since` is what is wrong with its certificate."""
-        need = f"It needs a restart, since {since}, but" if since else "Its pods are due for a restart, but it"
-        message = f"{need} is left alone: {why}."
-        log.warning("will not restart", extra={"workload": str(workload), "detail": message})
-        self._events.tell(workload.namespace, workload.as_owner(uid), RESTART_BLOCKED, message)
+    def blocked(self, due: Due, why: str) -> None:
+        """Call it at each look, for as long as that lasts, which may be weeks."""
+        workload, pod = due.workload, due.gravest if due.certificates else None
+        need = f"It needs a restart, since {pod}, but" if pod else "Its pods are due for a restart, but it"
+        message, gist = f"{need} is left alone: {why}.", pod.faults[0].kind if pod else why
+        if self._events.remind(workload.namespace, workload.as_owner(due.uid), RESTART_BLOCKED, message, gist):
+            log.warning("will not restart", extra={"workload": str(workload), "detail": message})
 
     def update_statuses(self, left: Iterable[tuple[Due, str]], paused_until: Mapping[Key, float]) -> None:
         """`left` are the workloads that are due and left alone, each with the reason."""
