@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 import pytest
 import yaml
 
+from tests.e2e.issuer import is_failed_mount
 from tests.e2e.release import PATIENCE, trust
 from tests.harness import objects
 from tests.harness.bundles import EXAMPLES, copy_of
@@ -63,7 +64,7 @@ def test_a_pod_comes_back_after_kubelet_restarts_and_what_it_mounted_goes_after_
         api.create(objects.pod("app", namespace, containers=[release.container()]))
     pods = {name: release.node.ready_pod("app", namespace, PATIENCE) for name, namespace in namespaces.items()}
 
-    assert "FailedMount" not in {each["reason"] for each in api.list("Event", keyed)}
+    assert not any(map(is_failed_mount, api.list("Event", keyed)))
 
     release.kubectl("label", "namespace", namespaces["opt-out"], f"{INJECT}-")
     for name, (_, after) in CHANGES.items():

@@ -70,9 +70,12 @@ def test_no_handshake_fails_on_the_way_to_an_intermediate_and_on_to_another_root
     eventually(lambda: restarts(api, shop.callers) == {"caller": 1, "by-kubelet": 1, "held": 0}, PATIENCE)
     shop.wait_until_at_rest(expected="False")
     assert condition(api, shop.identity, "SignerChanging")
-    assert (
-        "without the root that is to sign next"
-        in eventually(lambda: events(api, shop.callers, "RestartBlocked"))["held"]
+    eventually(
+        lambda: any(
+            (each["reason"], each["involvedObject"]["name"]) == ("RestartBlocked", "held")
+            and "without the root that is to sign next" in each["message"]
+            for each in api.list("Event", shop.callers)
+        )
     )
     for each in callers:
         shop.wait_for_calls(each)

@@ -112,6 +112,7 @@ def test_no_secret_value_shows_in_a_patch_log_event_metric_or_status(cluster, in
     requests += apply_what_fails(cluster, namespace, indiscreet)
     cluster.api.create(objects.deployment("web", namespace, annotations=asking_for("cluster/sourceinvalid")))
     eventually(lambda: any(each["source"].get("component") == NAME for each in cluster.api.list("Event", namespace)))
+    cluster.api.delete("Deployment", "web", namespace)  # or its pods would be refused throughout later tests
     replies = list(answers(cluster, requests))
 
     places = {

@@ -159,8 +159,9 @@ def test_an_admission_that_hits_the_caches_makes_no_api_call(cluster, everywhere
         if event["user"]["username"].endswith(":identity-webhook") and event["verb"] != "watch"
         if datetime.fromisoformat(event["requestReceivedTimestamp"]) >= started
     ]
-    upkeep = "/leases/", "/endpointslices/", "/services/"
-    assert [call for call in calls if not any(each in call for each in upkeep)] == []
+    # The controllers go on meanwhile: they renew the Lease, look for new APIs, and count these pods in a status.
+    about_the_pods = [each for each in calls if f"/namespaces/{namespace}/" in f"{each}/" or "identities/" in each]
+    assert [each for each in about_the_pods if "/status" not in each] == []
 
 
 def test_a_stored_pod_sent_again_changes_nothing(cluster):

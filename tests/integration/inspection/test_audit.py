@@ -154,8 +154,8 @@ def test_it_takes_the_cloud_flags_from_the_installation(cluster, shop):
 
     read = ["--verb=get,list", "--resource=pods,namespaces,serviceaccounts," + ",".join(KINDS)]
     cluster.kubectl("create", "clusterrole", shop, *read)
-    cluster.kubectl("create", "clusterrolebinding", shop, f"--clusterrole={shop}", "--user=auditor")
-    auditor = cluster.cli("audit", "-n", shop, "--kubeconfig", cluster.control_plane.user_kubeconfig("auditor"))
+    cluster.kubectl("create", "clusterrolebinding", shop, f"--clusterrole={shop}", f"--user={shop}")
+    auditor = cluster.cli("audit", "-n", shop, "--kubeconfig", cluster.control_plane.user_kubeconfig(shop))
     assert (auditor.stdout, "1 pod not checked: you may not read the webhook's" in auditor.stderr) == ("", True)
 
     def set_flag(operation):

@@ -1,6 +1,7 @@
 """What one namespace stores must not cost another."""
 
 import json
+import time
 from uuid import UUID
 
 import pytest
@@ -133,13 +134,14 @@ def test_others_get_each_change_while_a_namespaces_writes_hang(cluster, shop, te
     names = [f"corporate-{number}" for number in range(5)]  # more than there are slots
     owners = [cluster.apply(corporate(OLD, shop, tenant, name=name)) for name in names]
     with tenants.hanging_updates(cluster.api, tenant, owners[0]):
-        calls = Calls(cluster)
+        calls, began = Calls(cluster), time.monotonic()
         for authority in (NEW, NEWER):
             for edited in [cluster.api.apply(corporate(authority, shop, tenant, name=name)) for name in names]:
                 wait_for_copy(cluster, edited, shop, authority)
                 status = cluster.settle(edited, ready=False, reason="WriteRefused")["status"]
                 assert status["staleNamespaces"] == [tenant]
-        assert calls.names("update", "configmaps", tenant) == []  # the first is still hanging
+        # They go one at a time, and the API server gives each 10 s for its handshake.
+        assert len(calls.names("update", "configmaps", tenant)) <= (time.monotonic() - began) // 10
     for owner in owners:
         wait_for_copy(cluster, cluster.settle(owner), tenant, NEWER)
 
