@@ -1,9 +1,9 @@
 """Tells a workload's author of refusals, warnings and restarts. Admission tells only the pod's controller."""
 
 import logging
+import re
 import secrets
 from collections import Counter
-from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from webhook import metrics
@@ -15,10 +15,13 @@ from webhook.kube.pace import RateLimit
 from webhook.resources import names
 from webhook.resources.core import Owner
 from webhook.resources.status import timestamp
+from webhook.runtime.clock import Clock
 from webhook.runtime.controller import Controller, Runtime
 
 log = logging.getLogger(__name__)
 
+REPEAT_SECONDS = 300  # the same news about the same owner
+_REMIND_SECONDS = 3600  # how long the API server keeps an Event, by default
 EVENTS_PER_SECOND = 5
 _LONGEST_MESSAGE = 1024
 
@@ -28,51 +31,65 @@ _SENT, _DROPPED, _FAILED = (metrics.EVENTS.labels(outcome) for outcome in ("sent
 Severity = Literal["Normal", "Warning"]
 
 
-class _News(NamedTuple):
-    namespace: str
-    owner: Owner
-    reason: str
-    message: str
-    severity: Severity
-    backlog: "_Backlog"
-
-
 class _Backlog:
     """Counts the Events of one sort that wait, so that neither another sort nor one noisy tenant can crowd them out."""
 
-    def __init__(self, in_all: int, in_a_namespace: int, repeat_seconds: float) -> None:
-        self._in_all, self._in_a_namespace, self._repeat_seconds = in_all, in_a_namespace, repeat_seconds
-        self._waiting = Counter[str]()
-        self._told_at: dict[int, float] = {}  # by hash, oldest first. The rate of Events bounds it
+    def __init__(self, in_all: int, in_a_namespace: int) -> None:
+        self._in_all, self._in_a_namespace, self._waiting = in_all, in_a_namespace, Counter[str]()
 
-    def has_told(self, gist: Hashable, now: float) -> bool:
-        while self._told_at and now >= self._told_at[oldest := next(iter(self._told_at))] + self._repeat_seconds:
-            del self._told_at[oldest]
-        return hash(gist) in self._told_at
-
-    def take(self, namespace: str, gist: Hashable, now: float) -> bool:
+    def take(self, namespace: str) -> bool:
         """Returns False if there is no room."""
         if self._waiting.total() >= self._in_all or self._waiting[namespace] >= self._in_a_namespace:
             return False
         self._waiting[namespace] += 1
-        self._told_at[hash(gist)] = now
         return True
 
     def release(self, namespace: str) -> None:
         self._waiting -= Counter([namespace])
 
 
+class _News(NamedTuple):
+    namespace: str
+    owner: Owner
+    reason: str
+    message: str
+    severity: Severity
+    backlog: _Backlog
+    gist: str  # what makes it other news than the last
+
+    @property
+    def topic(self) -> int:
+        return hash((self.namespace, self.owner, self.reason, self.gist))
+
+
+class _Recent:
+    """The topics of the last so many seconds. The rate of Events bounds them."""
+
+    def __init__(self, clock: Clock, seconds: float) -> None:
+        self._clock, self._seconds = clock, seconds
+        self._until: dict[int, float] = {}  # oldest first
+
+    def __contains__(self, news: _News) -> bool:
+        now = self._clock.monotonic()
+        while self._until and self._until[oldest := next(iter(self._until))] <= now:
+            del self._until[oldest]
+        return news.topic in self._until
+
+    def add(self, news: _News) -> None:
+        self._until.setdefault(news.topic, self._clock.monotonic() + self._seconds)
+
+
 class Events(Controller[_News]):
-    """Sends Events from every replica, within a budget. One that is dropped or fails is counted, and not sent again."""
+    """Sends Events from every replica, within a budget. One that is dropped or fails is counted, and not kept."""
 
     name = "events"
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._rate = RateLimit(EVENTS_PER_SECOND)
-        self._happenings = _Backlog(100, 10, repeat_seconds=300)
-        self._record = _Backlog(200, 50, repeat_seconds=300)  # of bundles, which comes in bursts
-        self._reminders = _Backlog(100, 10, repeat_seconds=3600)  # as long as the API server keeps one, by default
+        self._happenings, self._reminders = _Backlog(100, 10), _Backlog(100, 10)
+        self._record = _Backlog(200, 50)  # of bundles, which comes in bursts
+        self._tried, self._reminded = _Recent(self.clock, REPEAT_SECONDS), _Recent(self.clock, _REMIND_SECONDS)
 
     def report(self, pod: Pod, namespace: str, reason: str, message: str) -> None:
         """Tells the pod's owner. Whoever creates a bare pod has seen the message, unless a tool restored it."""
@@ -92,27 +109,29 @@ class Events(Controller[_News]):
         is_for_the_record: bool = False,
     ) -> None:
         """Queues an Event about that owner, or the workload that controls it. A cluster kind has no namespace."""
-        backlog, now = self._record if is_for_the_record else self._happenings, self.clock.monotonic()
-        news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], severity, backlog)
-        if backlog.has_told(news, now):
-            return
-        if backlog.take(namespace, news, now):
-            self.queue.add(news)
-        else:
+        backlog, message = self._record if is_for_the_record else self._happenings, message[:_LONGEST_MESSAGE]
+        news = _News(namespace, owner, reason, message, severity, backlog, gist=message)
+        if self._is_new(news) and not self._queue_if_room(news):
             _DROPPED.inc()
 
-    def remind(self, namespace: str, owner: Owner, reason: str, message: str, gist: Hashable = None) -> bool:
+    def remind(self, namespace: str, owner: Owner, reason: str, message: str, gist: str = "") -> bool:
         """Keeps an Event on the owner about a fault that lasts. Call it at each look, and it goes when there is room.
 
-        It is sent again after an hour, or when its `gist` changes, which is by default the message. Returns whether
-        it was queued by this call.
+        It is sent again after an hour, or when its `gist` changes, which is by default the message less its figures.
+        Returns whether this call queued it.
         """
-        backlog, now, gist = self._reminders, self.clock.monotonic(), (namespace, owner, reason, gist or message)
-        news = _News(namespace, owner, reason, message[:_LONGEST_MESSAGE], "Warning", backlog)
-        if backlog.has_told(gist, now) or self.queue.is_pending(news) or not backlog.take(namespace, gist, now):
-            return False
-        self.queue.add(news)
-        return True
+        message = message[:_LONGEST_MESSAGE]
+        news = _News(namespace, owner, reason, message, "Warning", self._reminders, gist or re.sub(r"\d+", "", message))
+        return news not in self._reminded and self._is_new(news) and self._queue_if_room(news)
+
+    def _is_new(self, news: _News) -> bool:
+        return news not in self._tried and not self.queue.is_pending(news)
+
+    def _queue_if_room(self, news: _News) -> bool:
+        if has_room := news.backlog.take(news.namespace):
+            self.queue.add(news)
+            self._tried.add(news)
+        return has_room
 
     def lane_of(self, news: _News) -> str:
         return news.namespace
@@ -122,6 +141,8 @@ class Events(Controller[_News]):
             await self._rate.turn()
             await self._send(news)
             _SENT.inc()
+            if news.backlog is self._reminders:
+                self._reminded.add(news)
         except ApiError as error:
             _FAILED.inc()
             log.warning("cannot send an Event", extra={"namespace": news.namespace, "error": error})

@@ -67,7 +67,7 @@ class PodGroup(msgspec.Struct, eq=False, gc=False):
     created: dict[str, int]  # by name, in seconds since the epoch
     # By name, for those that admission would look at: a hash that is the same for pods that it would treat alike.
     selected_by: dict[str, int] = {}
-    uids: dict[str, str] = {}  # by name, for bare pods. `kubectl describe` shows only the Events that name one
+    uids: dict[str, str] = {}  # by name, for bare pods. `kubectl describe` finds Events by it
 
     def owner_of(self, pod: str) -> Owner:
         """A bare pod stands for itself."""

@@ -249,7 +249,7 @@ class Renewals(Controller[Name | None]):
             deliveries.unfit.add(namespace)
         if why := self._lasting_failure(name):
             deliveries.refused.setdefault(need.order.identity, {}).setdefault(namespace, why)
-            self._events.remind(namespace, need.owner, "IssuingFailed", why[1], gist=why[0])
+            self._events.remind(namespace, need.owner, "IssuingFailed", why[1])
         elif namespace not in deliveries.refused.get(need.order.identity, ()):
             deliveries.untried.add(namespace)
         if not self.queue.is_pending(name):

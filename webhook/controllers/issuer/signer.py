@@ -165,5 +165,5 @@ class PodCertificateSigner(Controller[Name]):
         log_signature(certificate, authority, namespace=namespace, pod=request.spec.pod_name)
         if warnings:
             owner = pod.metadata.controller or Owner("v1", "Pod", request.spec.pod_name, request.spec.pod_uid)
-            self._events.remind(namespace, owner, "NamesLeftOut", " ".join(warnings))
+            self._events.tell(namespace, owner, "NamesLeftOut", " ".join(warnings))
         return issued_status(certificate, authority, now, has_identity=bool(got))

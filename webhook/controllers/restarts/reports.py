@@ -83,7 +83,7 @@ class RestartReports:
         """Call it at each look, for as long as that lasts, which may be weeks."""
         workload, pod = due.workload, due.gravest if due.certificates else None
         need = f"It needs a restart, since {pod}, but" if pod else "Its pods are due for a restart, but it"
-        message, gist = f"{need} is left alone: {why}.", pod.faults[0].kind if pod else why
+        message, gist = f"{need} is left alone: {why}.", pod.faults[0].kind if pod else ""
         if self._events.remind(workload.namespace, workload.as_owner(due.uid), RESTART_BLOCKED, message, gist):
             log.warning("will not restart", extra={"workload": str(workload), "detail": message})
 
