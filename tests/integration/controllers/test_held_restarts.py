@@ -34,7 +34,7 @@ from tests.harness.restarts import (
 )
 from tests.harness.rollouts import current
 from tests.harness.waiting import eventually
-from tests.harness.workloads import NODE, add_node, workload
+from tests.harness.workloads import add_node, workload
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 KINDS = "Deployment", "StatefulSet", "DaemonSet"
@@ -280,9 +280,10 @@ def test_a_daemonset_or_statefulset_that_waits_on_its_owners_rollout_says_so(clu
 
 def test_a_workload_whose_old_pod_outlasts_its_restart_is_told_for_as_long_as_that_lasts(cluster, clock):
     shop, api = with_bundle(cluster), cluster.api
+    # With no kubelet, a pod that is deleted there never ends. Only a new Node's pods are not marked unready.
+    api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": shop}})
     with pods_become_ready(cluster, shop):
-        # With a node and no kubelet, a pod that is deleted never ends.
-        start(cluster, shop, workload("Deployment", "web", shop, nodeName=NODE))
+        start(cluster, shop, workload("Deployment", "web", shop, nodeName=shop))
         cluster.apply(bundle(namespace=shop))
         begin_restarts(cluster, clock, shop)
         eventually(lambda: journal(api, shop) == {"web": "Done"})
@@ -292,6 +293,7 @@ def test_a_workload_whose_old_pod_outlasts_its_restart_is_told_for_as_long_as_th
 
     assert "still has a pod that is out of date" in clock.advance_until(told, TIMEOUT)[0]
     clock.advance_until(lambda: len(told()) > 1, 3 * TIMEOUT)
+    api.delete("Node", shop)
 
 
 def test_a_workload_that_fell_ill_after_the_change_is_restarted_and_its_failure_blames_nothing(cluster, clock):

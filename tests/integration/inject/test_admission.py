@@ -1,6 +1,7 @@
 """Who gets injected, through the real API server and the shipped registration."""
 
 import json
+from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
@@ -162,6 +163,7 @@ def test_an_admission_that_hits_the_caches_makes_no_api_call(cluster, everywhere
     # The controllers go on meanwhile: they renew the Lease, look for new APIs, and count these pods in a status.
     about_the_pods = [each for each in calls if f"/namespaces/{namespace}/" in f"{each}/" or "identities/" in each]
     assert [each for each in about_the_pods if "/status" not in each] == []
+    assert max(Counter(calls).values(), default=0) < 20
 
 
 def test_a_stored_pod_sent_again_changes_nothing(cluster):
