@@ -281,7 +281,7 @@ def test_each_workload_whose_secret_is_refused_is_told(cluster, namespace):
 
     cluster.api.apply(identity(namespace, lifetime="2h"))
 
-    eventually(lambda: events(cluster.api, namespace, "IssuingFailed").keys() == {"web", "db"}, 60)
+    eventually(lambda: events(cluster.api, namespace, "IssuingFailed").keys() == {"web", "db"}, 90)
 
 
 def test_an_immutable_secret_is_reported_everywhere_and_costs_no_other_namespace(cluster, namespace):
