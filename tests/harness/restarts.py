@@ -19,10 +19,13 @@ def restarts(api, namespace, kinds=("Deployment",)):
     return {each["name"]: each["generation"] - 1 for each in found}
 
 
+def all_events(api, namespace, reason):
+    return [each for each in api.list("Event", namespace) if each["reason"] == reason]
+
+
 def events(api, namespace, reason):
     """The message of each, by its workload."""
-    found = (each for each in api.list("Event", namespace) if each["reason"] == reason)
-    return {each["involvedObject"]["name"]: each["message"] for each in found}
+    return {each["involvedObject"]["name"]: each["message"] for each in all_events(api, namespace, reason)}
 
 
 def condition(api, resource, name):

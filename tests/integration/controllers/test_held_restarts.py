@@ -22,6 +22,7 @@ from tests.harness.readiness import pods_become_ready
 from tests.harness.restarts import (
     QUIET,
     TIMEOUT,
+    all_events,
     begin_restarts,
     bundle,
     condition,
@@ -289,7 +290,7 @@ def test_a_workload_whose_old_pod_outlasts_its_restart_is_told_for_as_long_as_th
         eventually(lambda: journal(api, shop) == {"web": "Done"})
 
     def told():
-        return [each["message"] for each in api.list("Event", shop) if each["reason"] == "RestartBlocked"]
+        return [each["message"] for each in all_events(api, shop, "RestartBlocked")]
 
     assert "still has a pod that is out of date" in clock.advance_until(told, TIMEOUT)[0]
     clock.advance_until(lambda: len(told()) > 1, 3 * TIMEOUT)

@@ -14,7 +14,7 @@ from tests.harness.objects import resource
 from tests.harness.processes import run
 from tests.harness.programs import program
 from tests.harness.readiness import pods_become_ready
-from tests.harness.restarts import QUIET, begin_restarts, bundle, events, journal, look, restarts, start
+from tests.harness.restarts import QUIET, all_events, begin_restarts, bundle, events, journal, look, restarts, start
 from tests.harness.rollouts import rolled_out, start_pod, wait_for_pods
 from tests.harness.waiting import eventually
 from tests.harness.workloads import workload
@@ -92,7 +92,7 @@ def test_every_bare_pod_that_missed_it_is_told_though_the_events_do_not_fit_at_o
     wait_for_pods(api, cluster.apply(vault(shop, restart="Never")), "0/12", "PodsOutdated")
 
     def told():
-        return {each["involvedObject"].get("uid") for each in api.list("Event", shop) if each["reason"] == "PodMissed"}
+        return {each["involvedObject"].get("uid") for each in all_events(api, shop, "PodMissed")}
 
     clock.advance_until(lambda: told() == uids, 60)
 

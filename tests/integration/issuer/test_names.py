@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.harness import objects
+from tests.harness.restarts import all_events
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import chain_of, identity, message, own_names, secret_name, started_with
 
@@ -98,7 +99,7 @@ def test_names_beyond_the_limit_are_told_of_and_take_none_away(cluster, namespac
 
     cluster.api.create(objects.service("a-late-one", namespace, {"app": "web"}))
 
-    event, *_ = eventually(lambda: [e for e in cluster.api.list("Event", namespace) if e["reason"] == "NamesLeftOut"])
+    event, *_ = eventually(lambda: all_events(cluster.api, namespace, "NamesLeftOut"))
     assert (event["involvedObject"]["kind"], '"a-late-one"' in event["message"]) == ("Deployment", True)
     assert chain_of(cluster, pod).names == full.names
     cluster.api.create(objects.pod(namespace=namespace, labels={"app": "web"}))

@@ -11,7 +11,7 @@ from tests.harness.api import ApiError
 from tests.harness.auditing import audit
 from tests.harness.installation import NAME
 from tests.harness.outages import failing
-from tests.harness.restarts import events
+from tests.harness.restarts import all_events, events
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import (
     admit_directly,
@@ -295,9 +295,7 @@ def test_an_immutable_secret_is_reported_everywhere_and_costs_no_other_namespace
     assert mtls["status"]["failingNamespaces"] == {namespace: "WriteRefused"}
     assert "staleNamespaces" not in mtls["status"], "It is under the present CA."
     assert chain(cluster, neighbour).lifetime == timedelta(hours=2)
-    (event, *_) = eventually(
-        lambda: [e for e in cluster.api.list("Event", namespace) if e["reason"] == "IssuingFailed"]
-    )
+    (event, *_) = eventually(lambda: all_events(cluster.api, namespace, "IssuingFailed"))
     assert (event["involvedObject"]["name"], "immutable" in event["message"]) == ("default", True)
     eventually(lambda: cluster.webhook.metric("failing_namespaces", kind="ClusterIdentity") == 1)
     for each in (namespace, neighbour):

@@ -8,6 +8,7 @@ from cryptography import x509
 from tests.harness import objects
 from tests.harness.bundles import copy_of
 from tests.harness.installation import HOME, INJECT, NAME
+from tests.harness.restarts import all_events
 from tests.harness.rollouts import start_pod
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import holder, identity, own_names, published_roots, started_with
@@ -62,7 +63,7 @@ def test_a_name_that_a_running_pod_cannot_get_is_told_of_when_it_asks_again(clus
 
     def events_after_a_request():
         assert verdict(request_for(cluster, pod)) == ("Issued", "Signed")
-        return [each for each in cluster.api.list("Event", namespace) if each["reason"] == "NamesLeftOut"]
+        return all_events(cluster.api, namespace, "NamesLeftOut")
 
     event, *_ = eventually(events_after_a_request)
     assert (event["involvedObject"]["name"], '"alias-32"' in event["message"]) == ("web-0", True)
