@@ -92,16 +92,19 @@ def test_names_beyond_the_limit_are_told_of_and_take_none_away(cluster, namespac
     cluster.api.create(objects.deployment("web", namespace))
     (pod,) = pods_in(cluster, namespace)
 
+    def services_named():
+        return {each.removeprefix("*.") for each in hosts_of(cluster, pod)}
+
     for number in range(31):
-        cluster.api.create(objects.service(f"alias-{number:02}", namespace, {"app": "web"}))
-    eventually(lambda: len(hosts_of(cluster, pod)) == 32)
+        cluster.api.create(objects.service(f"alias-{number:02}", namespace, {"app": "web"}, clusterIP="None"))
+    eventually(lambda: len(services_named()) == 32)
     full = chain_of(cluster, pod)
 
     cluster.api.create(objects.service("a-late-one", namespace, {"app": "web"}))
 
     event, *_ = eventually(lambda: all_events(cluster.api, namespace, "NamesLeftOut"))
     assert (event["involvedObject"]["kind"], '"a-late-one"' in event["message"]) == ("Deployment", True)
-    assert chain_of(cluster, pod).names == full.names
+    assert (chain_of(cluster, pod).names, "web" in services_named()) == (full.names, True)
     cluster.api.create(objects.pod(namespace=namespace, labels={"app": "web"}))
     assert any("32" in each for each in cluster.api.warnings)
 
