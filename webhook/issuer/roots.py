@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.issuer.record import root_id
+from webhook.issuer.record import CertificateRecord, root_id
 from webhook.pki.certificate import Certificate, to_pem
 from webhook.pki.read import read_certificates
 from webhook.resources import names
@@ -134,10 +134,24 @@ class RootHistory(Struct, frozen=True, rename="camel", omit_defaults=True, dict=
         needed = (each for each in self.published if each.awaited_at or each.id == self.signing)
         return [each for each in needed if each.is_lacked_by(roots, created)]
 
-    def is_forced_out(self, root: str | None, created: float) -> bool:
-        """Whether the certificate that a pod started with is from a CA that was then replaced by force."""
-        known = self.get(root) if root else None
-        return bool(known and known.is_replaced) or bool(self.forced_at and created < self.forced_at.timestamp())
+    @property
+    def last_force(self) -> int:
+        """Gives `forced_at` in seconds since the epoch, or 0."""
+        return int(self.forced_at.timestamp()) if self.forced_at else 0
+
+    def is_forced_out(self, record: CertificateRecord | None, created: float) -> bool:
+        """Whether the certificate that a pod started with is from a CA that was then replaced by force.
+
+        When the pod was created counts only if it has no record: that is by another clock, and cut to a second.
+        """
+        if record is None:
+            return created < self.last_force
+        had = filter(None, map(self.get, record.roots))
+        return record.forced_at < self.last_force or any(each.is_replaced for each in had)
+
+    def forced(self, now: datetime) -> Self:
+        """Notes a change by force. Its time is also its name, so it is later than the last whatever the clock says."""
+        return replace(self, forced_at=datetime.fromtimestamp(max(int(now.timestamp()), self.last_force + 1), UTC))
 
     def with_replaced(self, replaced: Collection[Certificate], now: datetime) -> Self:
         """Withdraws the roots that were replaced by force."""

@@ -254,4 +254,4 @@ def forced(
     once_trusted = {each.certificate for each in history.roots if each.retired_at or not each.withdrawn_at}
     replaced = (known | once_trusted) - staying
     history = history.with_replaced(replaced, now).publishing(staying, now).signed_under(keyring.signing_root, now)
-    return Replacement(replaced, replace(history, forced_at=now.replace(microsecond=0)), keyring)
+    return Replacement(replaced, history.forced(now), keyring)

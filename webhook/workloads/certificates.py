@@ -122,7 +122,7 @@ class StartingCertificate(NamedTuple):
 
     def next_change(self, issued: Issued, roots: RootHistory, now: float) -> float:
         """Returns when time alone may next change its faults."""
-        moments = [_refreshed_by(self, _forced_at(roots))] if issued.reloads else [self.due_from, self.not_after]
+        moments = [_refreshed_by(self, roots.last_force)] if issued.reloads else [self.due_from, self.not_after]
         return min((each for each in moments if each > now), default=inf)
 
 
@@ -166,8 +166,8 @@ def faults_of(
     faults = list(_of_subject(record, issued, wanted)) if record and wanted else []
     if not issued.reloads:
         faults += [*_of_age(started, now), *_of_roots(started, roots)]
-    elif started.created < _forced_at(roots) and now < _refreshed_by(started, _forced_at(roots)):
-        faults.append(Fault(FaultKind.REPLACED_CA, (_moment(_forced_at(roots)),)))
+    elif roots.is_forced_out(record, started.created) and now < _refreshed_by(started, roots.last_force):
+        faults.append(Fault(FaultKind.REPLACED_CA, (_moment(roots.last_force),)))
     return sorted(faults, key=lambda each: list(FaultKind).index(each.kind))
 
 
@@ -195,18 +195,13 @@ def _of_subject(record: CertificateRecord, issued: Issued, wanted: Subject) -> I
 
 def _of_roots(started: StartingCertificate, roots: RootHistory) -> Iterator[Fault]:
     record, created = started.record, started.created
-    is_forced_out = any(roots.is_forced_out(each, created) for each in (record.roots if record else ()) or [None])
-    if is_forced_out:
-        yield Fault(FaultKind.REPLACED_CA, (_moment(_forced_at(roots)),))
+    if is_forced_out := roots.is_forced_out(record, created):
+        yield Fault(FaultKind.REPLACED_CA, (_moment(roots.last_force),))
     for root in roots.lacked_by(record.roots if record else None, created):
         if root.id != roots.signing:
             yield Fault(FaultKind.LACKS_NEXT_ROOT, (f"{root.subject}, {root.id}",))
         elif not is_forced_out:
             yield Fault(FaultKind.LACKS_SIGNING_ROOT, (f"{root.subject}, {root.id}",))
-
-
-def _forced_at(roots: RootHistory) -> float:
-    return roots.forced_at.timestamp() if roots.forced_at else 0
 
 
 def _refreshed_by(started: StartingCertificate, moment: float) -> float:

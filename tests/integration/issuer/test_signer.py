@@ -11,7 +11,7 @@ from tests.harness.installation import HOME, INJECT, NAME
 from tests.harness.restarts import all_events
 from tests.harness.rollouts import start_pod
 from tests.harness.waiting import eventually
-from tests.integration.issuer.issued import holder, identity, own_names, published_roots, started_with
+from tests.integration.issuer.issued import ask_for_a_new_ca, holder, identity, own_names, published_roots, started_with
 from tests.integration.issuer.pod_requests import KEY, SIGNER, chain_in, request, skip_without_the_api, uid_of, verdict
 
 
@@ -173,7 +173,7 @@ def test_only_a_pod_that_had_the_identity_is_still_signed_for(cluster, namespace
     # That answer makes way for no pod that came before it. And a stolen CA can still be replaced.
     refused.append(request_for(cluster, forged[0]))
     stolen = published_roots(cluster)
-    api.patch("Secret", f"{NAME}-issuer", HOME, {"metadata": {"annotations": {"identity-webhook.io/rotate": "force"}}})
+    ask_for_a_new_ca(cluster)
     roots = eventually(lambda: (now := published_roots(cluster)) != stolen and now)
     assert not set(roots) & set(stolen)
     eventually(lambda: chain_in(request_for(cluster, pod)).leads_to(roots))

@@ -201,14 +201,26 @@ def test_force_waits_for_nobody_and_ends_every_earlier_root(wanted, roots):
     issuer.want(wanted).force()
 
     assert (issuer.signs_under, issuer.publishes, issuer.awaits) == (roots[0], roots, [])
-    assert [issuer.history.is_forced_out(each, 2**33) for each in (first, stolen)] == [True, True]
+    assert [issuer.history.get(each).is_replaced for each in (first, stolen)] == [True, True]
     assert not set(backup.values()) & set(issuer.secret.values())
 
 
 def test_force_under_the_same_root_outdates_every_pod_from_before():
     issuer = Issuer(offer(ROOT)).want(offer(ROOT)).force()
-    signing, now = issuer.history.signing, issuer.now.timestamp()
-    assert [issuer.history.is_forced_out(signing, created) for created in (now - 1, now + 1)] == [True, False]
+    history, now = issuer.history, issuer.now.timestamp()
+    before = record(history.get(history.signing))
+    after = structs.replace(before, forced_at=history.last_force)
+    assert [history.is_forced_out(each, now) for each in (before, after)] == [True, False]
+
+
+@pytest.mark.parametrize("later", [timedelta(0), -HOUR], ids=["at the same moment", "by a clock that is behind"])
+def test_each_force_counts_as_later_than_the_one_before(later):
+    issuer = Issuer(offer(ROOT)).force()
+    before = issuer.look()
+    issuer.now += later
+    after = issuer.force().look()
+    assert after.edition != before.edition
+    assert after.history.forced_at > before.history.forced_at
 
 
 def test_a_backup_does_not_bring_back_an_intermediate_whose_root_has_gone():

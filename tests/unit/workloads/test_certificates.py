@@ -89,12 +89,24 @@ def test_another_subject_or_key_type_is_named():
         ([OLD, NEW], RootHistory((OLD, NEW), NEW.id, at(-1)).with_replaced([OLD.certificate], at(-1)), ["replaced-ca"]),
         ([OLD], replace(CHANGED, forced_at=at(1)), ["replaced-ca"]),
         ([OLD], replace(AT_REST, forced_at=at(1)), ["replaced-ca"]),
-        ([OLD], replace(AT_REST, forced_at=at(-1)), []),
         ([OLD], RootHistory(), []),
     ],
 )
 def test_it_is_held_against_the_roots_that_matter(had, roots, expected):
     assert kinds(record=replace(RECORD, roots=tuple(each.id for each in had)), roots=roots) == expected
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+@pytest.mark.parametrize("forced_at", [at(-0.005), at(0), at(0.005)], ids=["behind", "same second", "ahead"])
+def test_the_record_tells_whether_a_pod_came_before_a_force_whatever_the_clocks_say(forced_at, reloads):
+    roots = AT_REST.forced(forced_at)
+    assert kinds(record=BY_KUBELET, roots=roots, reloads=reloads) == ["replaced-ca"]
+    assert kinds(record=replace(BY_KUBELET, forced_at=roots.last_force), roots=roots, reloads=reloads) == []
+
+
+def test_without_a_record_the_pods_creation_tells_that():
+    assert kinds(record=None, roots=AT_REST.forced(at(0.5))) == ["replaced-ca"]
+    assert kinds(record=None, roots=AT_REST.forced(at(-0.5))) == []
 
 
 def test_a_program_that_reloads_its_secret_has_no_fault():
