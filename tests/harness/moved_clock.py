@@ -6,12 +6,14 @@ import math
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.harness import moved_serve
 from tests.harness.waiting import eventually
 
+UNREPORTED_SKEW = 25  # seconds by which a replica's clock may be off before it says so
 _NOTICE_SECONDS = 0.1  # a move is written down this long before it holds
 
 
@@ -73,6 +75,14 @@ class MovedClock:
     def skew(self, seconds, replica=None):
         """Makes the date of one replica, or of all, wrong by that much. Its timers and the API server stay right."""
         self._move({"from": time.time(), "skew": seconds, "replica": replica})
+
+    @contextmanager
+    def skewed(self, seconds):
+        self.skew(seconds)
+        try:
+            yield
+        finally:
+            self.skew(0)
 
     def _move(self, move):
         with self._moves.file.open("a") as file:

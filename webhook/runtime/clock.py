@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from math import inf
 from typing import NamedTuple
 
 from webhook import metrics
@@ -77,6 +78,10 @@ class Clock:
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.time(), UTC)
 
+    def api_server_now(self) -> datetime:
+        """Dates an event that a pod's creationTimestamp will be held against, where even a few seconds matter."""
+        return self.now()
+
     async def sleep(self, seconds: float) -> None:
         is_over = asyncio.Event()
         self.call_later(seconds, is_over.set)
@@ -107,6 +112,12 @@ class CheckedClock(Clock):
         least, most = self._server_offsets
         nearest = min(max(own, now + least), now + most)
         return Readings(own, nearest if abs(own - nearest) > _NEGLIGIBLE_SECONDS else own)
+
+    def api_server_now(self) -> datetime:
+        """Our own time if the server may have it too. Otherwise the latest that it may have."""
+        own, now = self._own.time(), self.monotonic()
+        least, most = self._server_offsets or (-inf, inf)
+        return datetime.fromtimestamp(own if now + least <= own <= now + most else now + most, UTC)
 
     def monotonic(self) -> float:
         return self._own.monotonic()

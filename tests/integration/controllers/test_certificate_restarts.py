@@ -9,7 +9,7 @@ from tests.harness import objects
 from tests.harness.control_plane import ControlPlane
 from tests.harness.identities import only
 from tests.harness.installation import Installation
-from tests.harness.moved_clock import MovedClock
+from tests.harness.moved_clock import UNREPORTED_SKEW, MovedClock
 from tests.harness.readiness import READY, pods_become_ready
 from tests.harness.restarts import QUIET, TIMEOUT, condition, events, journal, look, restarts, start
 from tests.harness.rollouts import wait_for_pods
@@ -284,13 +284,9 @@ def test_an_upgrade_restarts_no_old_pod_and_a_forced_change_of_the_ca_does(clust
 def test_the_pods_that_a_forced_change_brings_are_current_though_our_clock_is_ahead(cluster, clock):
     shop, api = cluster.namespace(), cluster.api
     identity = cluster.apply(identity_for(shop))
-    with pods_become_ready(cluster, shop):
+    with pods_become_ready(cluster, shop), clock.skewed(UNREPORTED_SKEW):
         start(cluster, shop, workload("Deployment", "web", shop))
-        clock.skew(25)  # too little for the replica to go by the API server's
-        try:
-            ask_for_a_new_ca(cluster)
-            eventually(lambda: journal(api, shop) == {"web": "Done"}, 60)
-            wait_for_pods(api, identity, "1/1", "RolledOut")
-        finally:
-            clock.skew(0)
+        ask_for_a_new_ca(cluster)
+        eventually(lambda: journal(api, shop) == {"web": "Done"}, 60)
+        wait_for_pods(api, identity, "1/1", "RolledOut")
     assert restarts(api, shop) == {"web": 1}

@@ -14,7 +14,7 @@ from tests.harness import objects
 from tests.harness.api import ApiError
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import HOME, NAME, Installation
-from tests.harness.moved_clock import MovedClock
+from tests.harness.moved_clock import UNREPORTED_SKEW, MovedClock
 from tests.harness.objects import resource
 from tests.harness.processes import run
 from tests.harness.programs import PROJECT, program
@@ -308,6 +308,21 @@ def test_a_workload_that_fell_ill_after_the_change_is_restarted_and_its_failure_
     clock.advance(TIMEOUT)
     assert "restarted while only 0 of its 1 pods" in clock.advance_until(lambda: left(api, corp), 10)["web"]
     assert not condition(api, corp, "RestartFailed")
+
+
+def test_a_new_leader_whose_clock_is_ahead_knows_that_a_workload_fell_ill_after_the_change(cluster, clock):
+    shop, api = with_bundle(cluster), cluster.api
+    with pods_become_ready(cluster, shop):
+        start(cluster, shop, workload("Deployment", "web", shop))
+    with clock.skewed(UNREPORTED_SKEW):
+        corp = cluster.apply(bundle(namespace=shop))
+        eventually(lambda: current(api, corp)["status"].get("changedAt"))
+        with cluster.down():
+            clock.advance(5)
+            make_unready(api, shop, "web", since=clock.now())
+        clock.advance_until(lambda: journal(api, shop) or left(api, corp), QUIET)
+        assert left(api, corp) == {}
+        eventually(lambda: journal(api, shop) == {"web": "Rolling"})
 
 
 def test_the_commands_say_that_a_namespace_has_stopped(cluster, clock):

@@ -10,7 +10,7 @@ from tests.harness import objects
 from tests.harness.api import Api
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import HOME, INJECT, Installation
-from tests.harness.moved_clock import MovedClock, wait_until_idle
+from tests.harness.moved_clock import UNREPORTED_SKEW, MovedClock, wait_until_idle
 from tests.harness.waiting import eventually
 from tests.integration.issuer.issued import (
     ISSUER,
@@ -132,6 +132,18 @@ def test_a_pod_that_outlives_its_identity_is_renewed_and_gains_no_name(cluster, 
     delete_and_be_seen(cluster, clock, pod)
     clock.advance(HOUR)
     eventually(lambda: not holds_a_key(cluster, pod))
+
+
+def test_a_pod_from_just_before_its_identity_went_is_renewed_though_our_clock_is_behind(cluster, clock, namespace):
+    cluster.apply(identity(namespace, lifetime="3h"))
+    with clock.skewed(-UNREPORTED_SKEW):
+        pod = cluster.api.create(objects.pod("web", namespace))
+        first = chain_of(cluster, pod)
+        cluster.api.delete("ClusterIdentity", "mtls")
+        clock.advance_until(lambda: entry_of(cluster, pod).get("orphanedAt"), step=1)
+    clock.advance(HOUR + MINUTE)
+
+    eventually(lambda: chain_of(cluster, pod) != first)
 
 
 def test_a_renewal_comes_after_a_third_and_one_that_is_overdue_is_reported(cluster, clock, namespace):

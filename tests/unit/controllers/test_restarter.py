@@ -9,13 +9,14 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from tests.harness.manual_clock import runtime_of
+from tests.harness.manual_clock import ManualClock, runtime_of
 from tests.harness.outdated import IDENTITY, outdated
 from webhook.controllers.restarts.due import Change, Due
 from webhook.controllers.restarts.journal import Journal, Restart, WorkloadRef
 from webhook.controllers.restarts.restarter import NotYet, Restarter, _restart_for
 from webhook.controllers.restarts.scheduler import RestartScheduler, still_to_do
 from webhook.resources.core import Metadata
+from webhook.runtime.clock import CheckedClock
 from webhook.workloads.restart import Obstacle
 
 HOUR, CORP = 3600, "ClusterCABundle/corp"
@@ -50,6 +51,13 @@ def test_a_stuck_restart_is_not_repeated_for_each_pod_that_it_did_not_reach(bega
     assert still_to_do(due_at(began + 2 * HOUR, **pods), last) is None
 
 
+@pytest.mark.parametrize("behind", [0, 25])
+def test_a_restart_is_dated_after_its_pods_since_argo_evicts_only_older_ones(began, behind):
+    due = Due(WEB, pods={"web": began}, certificates=[outdated("web", "replaced-ca", created=began)])
+    restart = _restart_for(due, RESTARTABLE, None, datetime.fromtimestamp(began - behind, UTC))
+    assert restart.at.timestamp() == began + 1
+
+
 def test_a_restart_for_a_certificate_that_fails_too_does_not_lift_the_stop(began):
     failed = Restart(WEB, "uid", "", datetime.now(UTC), "Failed", (CORP,), contents={CORP: "bad"})
     turns = RestartScheduler(600)
@@ -80,9 +88,9 @@ def test_a_certificate_that_has_had_its_restart_takes_no_later_one_out_of_the_wi
     assert still_to_do(changed, last).expires == float("inf")
 
 
-def ending_of(stored):
+def ending_of(stored, clock=None):
     """What is written down of a restart of that Deployment which is under way."""
-    runtime, ref = runtime_of(AsyncMock(**{"find.return_value": stored})), WEB._replace(kind="Deployment")
+    runtime, ref = runtime_of(AsyncMock(**{"find.return_value": stored}), clock), WEB._replace(kind="Deployment")
     journal = Journal(runtime)
     journal.put(ref, Restart(ref, "uid", "", datetime.now(UTC), "Rolling", (CORP,), contents={CORP: "new"}))
     assert asyncio.run(Restarter(runtime, journal, Mock(), 600).advance(ref, is_window_open=False))
@@ -107,6 +115,13 @@ def test_a_restart_that_a_gitops_tool_undoes_blames_no_change(tool, metadata):
     ended = ending_of(undone(**metadata))
     assert (ended.state, ended.failure) == ("Done", None)
     assert ended.in_vain.startswith(f"{tool} manages it")
+
+
+def test_a_restart_knows_its_own_pods_though_our_clock_is_behind():
+    clock = CheckedClock(ManualClock(), Mock())
+    clock.heard(created := int(clock.time()) + 25, asked_at=clock.monotonic())
+    ended = ending_of(undone(), clock)
+    assert still_to_do(Due(WEB, {CORP: Change(None, "new", 0, 0)}, missed={CORP: created}), ended) is None
 
 
 def test_a_rollback_of_a_workload_that_no_tool_keeps_in_step_has_failed():

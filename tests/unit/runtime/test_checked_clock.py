@@ -45,6 +45,13 @@ def test_a_jump_after_the_last_answer_shows_at_once(machine, clock, skew):
     assert clock.time() == pytest.approx(min(NOW, NOW + skew), abs=1)
 
 
+@pytest.mark.parametrize(("skew", "expected"), [(0, NOW), (0.5, NOW + 0.5), (25, NOW + 1), (-25, NOW + 1)])
+def test_what_pods_are_held_against_is_dated_by_the_api_server(machine, clock, skew, expected):
+    machine.skew = skew
+
+    assert clock.api_server_now().timestamp() == expected
+
+
 def test_an_api_server_that_is_ahead_ends_nothing_either(clock):
     clock.heard(NOW + 100 * DAY, asked_at=0)
 

@@ -208,7 +208,7 @@ class BundleController(ResourceController):
         # Our own namespace has the history, and "" stands for ClusterTrustBundles. No tenant is to blame for those.
         ours = {name: why for name, why in written.refused.items() if name in ("", self.state.webhook_namespace)}
         refused = {name: why for name, why in written.refused.items() if name not in ours}
-        status = _status(merged, copies, len(namespaces), self._last(resource), self.clock.now())
+        status = _status(merged, copies, len(namespaces), self._last(resource), self.clock.api_server_now())
         status = structs.replace(status, files=dict(stays.files), failing_namespaces=failing_namespaces(refused))
         if delivery and not delivery.is_mountable(written):
             status = structs.replace(status, built=False)

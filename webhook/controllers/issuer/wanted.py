@@ -74,7 +74,8 @@ class Wanted:
     def _in_step(self, name: Name, entry: Entry, order: Order | None) -> Order | None:
         """Notes when the namespace has lost the identity, or has it again."""
         if bool(order) == bool(entry.orphaned_at):
-            self._ledger.put(name, replace(entry, orphaned_at=0 if order else int(self._clock.time())))
+            orphaned_at = 0 if order else int(self._clock.api_server_now().timestamp())
+            self._ledger.put(name, replace(entry, orphaned_at=orphaned_at))
         return order
 
     def _for_orphans(self, name: Name, entry: Entry, mounters: list[Mounter]) -> Order | None:

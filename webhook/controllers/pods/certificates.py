@@ -130,7 +130,7 @@ class OutdatedCertificates(Controller[str | None]):
         for identity in filter(None, map(self.state.catalog.get, self._identities)):
             status = self._statuses.last(identity)
             if is_from_0_2(status):
-                status = structs.replace(status, upgraded_at=timestamp(self.clock.now()))
+                status = structs.replace(status, upgraded_at=timestamp(self.clock.api_server_now()))
             if self._usages.counts_in(identity, namespace):
                 found.append(replace(identity, status=status))
         return found

@@ -76,7 +76,7 @@ class RolledOutController(Controller[Key]):
     async def _counted(self, resource: Resource, last: Status) -> Status:
         """`resource` has the status that is about to be written."""
         key, now = resource.key, self.clock.monotonic()
-        upgraded_at = timestamp(self.clock.now()) if is_from_0_2(last) else last.upgraded_at
+        upgraded_at = timestamp(self.clock.api_server_now()) if is_from_0_2(last) else last.upgraded_at
         status = structs.replace(resource.status, missed_pods=last.missed_pods or 0, upgraded_at=upgraded_at)
         progress = self._progress.setdefault(key, _Progress(_contents(last)))
         if progress.contents != _contents(status) or not last.ready:

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import structs
@@ -95,10 +95,9 @@ class Restarter:
             ending = _Ending(failure="requests about it keep failing")
         if ending is None:
             return False
-        now = self._clock.now()
-        ended = structs.replace(restart, state="Done", ended_at=now, in_vain=ending.in_vain)
+        ended = structs.replace(restart, state="Done", ended_at=self._clock.api_server_now(), in_vain=ending.in_vain)
         if ending.failure:
-            ended = structs.replace(ended, state="Failed", failure=ending.failure, failed_at=now)
+            ended = structs.replace(ended, state="Failed", failure=ending.failure, failed_at=self._clock.now())
         self._journal.put(ref, ended)
         self._reports.ended(ended)
         self._sent_at.pop(ref, None)
@@ -151,9 +150,9 @@ def _cannot_wait(due: Due, workload: RollingWorkload, pods: list[LivePod], now: 
         # A rollout that is getting somewhere replaces those pods by itself.
         is_held_up = any(not each.is_ready and (each.name, each.created) in failing for each in running)
         return not workload.is_updating or workload.has_given_up or is_held_up or due.is_overdue(now)
-    changed_at = min(change.seen_at for change in due.changes.values())
     is_at_rest = not workload.has_given_up and not workload.is_updating
-    return is_at_rest and any(pod.unready_since > changed_at for pod in running)
+    changes = due.changes.values()
+    return is_at_rest and any(pod.unready_since > each.came_to(pod.created) for pod in running for each in changes)
 
 
 def _is_untouched(workload: RollingWorkload, restart: Restart) -> bool:
@@ -195,11 +194,12 @@ def _restart_for(due: Due, restartable: Restartable, last: Restart | None, now: 
     aged = [pod.started.created for pod in mended.certificates if any(each.is_of_age for each in pod.faults)]
     certificate = max(*aged, int(now.timestamp()) - _CLOCK_SECONDS) if aged else 0
     unfinished = last.changes if last and last.state == "Failed" else ()  # if this fails too, they stay stopped
+    after_its_pods = datetime.fromtimestamp(max(due.pods.values(), default=0) + 1, UTC)  # Argo evicts only older ones
     return Restart(
         due.workload,
         restartable.workload.metadata.uid,
         restartable.workload.restarted_at,
-        now,
+        max(now, after_its_pods),
         "Sending",
         changes=tuple(dict.fromkeys([*changes, *unfinished])),
         missed=tuple(due.missed.keys() & changes.keys()),

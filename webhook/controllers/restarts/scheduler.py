@@ -10,7 +10,7 @@ from webhook.controllers.restarts.due import Due
 from webhook.controllers.restarts.journal import Restart, WorkloadRef
 
 PAUSE = 3  # times the timeout of a rollout: how long a failure in one namespace holds up the others
-_CLOCK_SECONDS = 2  # pods are dated by the API server's clock
+_CLOCK_SECONDS = 2  # we know the API server's time no better
 _MOST_PASSED_OVER = 100  # for one turn
 
 _Contents = tuple[str, str]  # an object, and its contents
