@@ -108,9 +108,13 @@ class Events(Controller[_News]):
         severity: Severity = "Warning",
         is_for_the_record: bool = False,
     ) -> None:
-        """Queues an Event about that owner, or the workload that controls it. A cluster kind has no namespace."""
-        backlog, message = self._record if is_for_the_record else self._happenings, message[:_LONGEST_MESSAGE]
-        news = _News(namespace, owner, reason, message, severity, backlog, gist=message)
+        """Queues an Event about that owner, or the workload that controls it. A cluster kind has no namespace.
+
+        One that is for the record is never a repeat: a certificate may enter a bundle twice within a second.
+        """
+        message = message[:_LONGEST_MESSAGE]
+        backlog, gist = (self._record, secrets.token_hex(8)) if is_for_the_record else (self._happenings, message)
+        news = _News(namespace, owner, reason, message, severity, backlog, gist)
         if self._is_new(news) and not self._queue_if_room(news):
             _DROPPED.inc()
 

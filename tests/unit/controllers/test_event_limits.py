@@ -3,6 +3,7 @@
 import asyncio
 
 import msgspec
+import pytest
 from aiohttp import web
 from prometheus_client import REGISTRY
 
@@ -30,6 +31,14 @@ def test_a_noisy_namespace_drops_its_own_events_and_nobody_elses():
     assert counted("dropped") - before == 490
     events.report(owned_by("web"), "quiet", "Reason", "message")
     assert counted("dropped") - before == 490
+
+
+@pytest.mark.parametrize(("is_for_the_record", "dropped"), [(False, 0), (True, 10)])
+def test_only_an_event_for_the_record_is_queued_each_time_that_it_is_told(is_for_the_record, dropped):
+    events, before, owner = Events(runtime_of()), counted("dropped"), owned_by("web").controller
+    for _ in range(60):  # ten more than a namespace has room for
+        events.tell("shop", owner, "Reason", "message", is_for_the_record=is_for_the_record)
+    assert counted("dropped") - before == dropped
 
 
 def test_a_reminder_is_queued_once_for_each_gist_and_takes_no_room_from_other_events():

@@ -74,7 +74,6 @@ class Announcer:
     def _tell(self, bundle: Resource, entries: list[_Entry], allowance: _Allowance) -> None:
         most = min(EVENTS_AT_ONCE, allowance.events)
         allowance.events -= min(most, len(entries))
-        # The time also keeps a certificate that comes back from being taken for repeated news.
         when = timestamp(self._clock.now())
         news = [
             (f"Certificate{each.verb.title()}", f"{_named(each)} {each.verb} at {when}.") for each in entries[:most]
