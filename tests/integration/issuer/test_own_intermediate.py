@@ -75,7 +75,8 @@ def test_until_it_exists_only_the_pods_that_need_it_are_refused(cluster, namespa
 
 
 def test_it_signs_and_its_renewal_is_followed(cluster, namespace):
-    cluster.api.apply(identity(namespace, lifetime="2184h"))
+    store(cluster, intermediate())
+    cluster.apply(identity(namespace, lifetime="2184h"))
 
     for pair in (intermediate(days=10), intermediate(days=80)):
         store(cluster, pair)

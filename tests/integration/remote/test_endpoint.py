@@ -88,7 +88,7 @@ def test_tls_1_2_has_only_the_ciphers_that_the_standard_allows(west):
         shake_hands("ECDHE-ECDSA-AES128-SHA256")
 
 
-def test_replicas_agree_and_the_sequence_never_goes_back(west):
+def test_replicas_agree_and_the_sequence_never_goes_back(west, clock):
     first = served(west)
     with west.replica(f"--bundle-endpoint-port={(port := free_port())}"):
         assert served(west, port) == first
@@ -100,6 +100,7 @@ def test_replicas_agree_and_the_sequence_never_goes_back(west):
 
     with west.down():
         west.api.delete(*STORED)
+        clock.advance(5)  # with nothing stored, only the time in seconds can give a higher number
         assert "does not serve the issuer's present roots" in " ".join(west.cli("doctor").stdout.split())
     assert served(west)["spiffe_sequence"] > second["spiffe_sequence"]
 

@@ -8,6 +8,7 @@ import base64
 import json
 import re
 import socket
+import ssl
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -33,7 +34,7 @@ from tests.harness.waiting import eventually
 POLL, LEAD_TIME = 300, 1200
 STEP = 11  # in which the leader looks for restarts once
 WORKLOADS = {"server": "warehouse", "client": "storefront"}
-ISSUER = "identity-webhook-issuer"
+ISSUER, ENDPOINT = "identity-webhook-issuer", "identity-webhook-bundle-endpoint"
 
 # The clusters' clock is moved ahead of this machine's, so OpenSSL must not judge the dates.
 _IN_MOVED_TIME = """
@@ -120,6 +121,10 @@ class Side:
     def roots(self):
         return fingerprints(self.api.get("ConfigMap", ISSUER, HOME)["data"]["ca.crt"])
 
+    def served_roots(self):
+        keys = json.loads(self.api.get("ConfigMap", ENDPOINT, HOME)["data"]["bundle.json"])["keys"]
+        return fingerprints("".join(ssl.DER_cert_to_PEM_cert(base64.b64decode(*each["x5c"])) for each in keys))
+
     def peer_roots_of_pods(self):
         return [fingerprints(Path(self.running(name)[1]["PEER_ROOTS"]).read_text()) for name in WORKLOADS]
 
@@ -199,6 +204,7 @@ def test_they_go_on_with_no_hands_when_one_changes_its_ca(sides, clock, which):
     old_ca, old_roots = rotating.issuing_ca().certificate, rotating.roots()
     rotating.cluster.kubectl("-n", HOME, "annotate", "secret", ISSUER, "identity-webhook.io/rotate=start")
     new_roots, began = eventually(lambda: rotating.roots() - old_roots), clock.time()
+    eventually(lambda: new_roots <= rotating.served_roots())
 
     # The other cluster fetches the root, and rolls the pods that read theirs once. Meanwhile the old CA signs.
     clock.advance(POLL)
