@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -123,7 +122,7 @@ async def _restart_each(view: ClusterView, findings: list[AuditedWorkload], seco
 
 async def _roll(view: ClusterView, workload: RollingWorkload, seconds: float) -> str | None:
     """Does what `kubectl rollout restart` and `status` do, and returns any failure. Being deleted is none."""
-    await view.client.patch(workload.path, workload.restart_patch(datetime.now(UTC)))
+    await view.client.patch(workload.path, workload.restart_patch(view.preflight.clock.api_server_now()))
     deadline, which = time.monotonic() + seconds, (workload.kind, workload.metadata.namespace, workload.metadata.name)
     while (found := await read_workload(view.client, *which)) and not found.is_rolled_out:
         if failure := found.rollout_failure(time.monotonic() > deadline):

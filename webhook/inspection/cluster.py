@@ -16,7 +16,7 @@ from webhook.resources.core import Json
 from webhook.resources.fields import DNS_LABEL
 from webhook.resources.kinds import Origin
 from webhook.resources.text import InputError, quote
-from webhook.runtime.clock import Clock
+from webhook.runtime.clock import CheckedClock, Clock
 from webhook.runtime.writer import Writer
 from webhook.state.cluster import Snapshot
 from webhook.workloads.missed import MissFinder
@@ -67,7 +67,7 @@ class ClusterView(View):
         self.client, self.installation = client, installation
         self.knows_clouds = clouds is not None
         self.has_restarts = "--restarts" in installation.arguments if installation.deployment else None
-        self.preflight = Preflight(state, admission, Writer(client, state.features), Clock())
+        self.preflight = Preflight(state, admission, Writer(client, state.features), CheckedClock(Clock(), client))
         self.miss_finder = MissFinder(client, admission)
         self._prepared: set[str] = set()
 

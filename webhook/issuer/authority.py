@@ -52,7 +52,7 @@ class Authority:
     roots: bytes
     path: TrustPath
     edition: str = ""  # changes when every Secret is to be reissued, though the roots are the same
-    forced_at: int = 0  # the last change by force, in seconds since the epoch
+    last_force: int = 0  # when the CA was last changed by force, in seconds since the epoch
 
     @classmethod
     def of(cls, pair: KeyPair, roots: bytes) -> Self:

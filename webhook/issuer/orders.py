@@ -106,7 +106,7 @@ class Order(NamedTuple):
             not_after=max(0, not_after),
             root=authority.root_id,
             roots=authority.root_ids,
-            forced_at=authority.forced_at,
+            last_force=authority.last_force,
         )
 
     def entry(self, certificate: CertificateRecord, version: str) -> Entry:

@@ -38,7 +38,7 @@ class CertificateRecord(Struct, frozen=True, kw_only=True, rename="camel", omit_
     not_after: _Time
     root: str  # the ID of the root that it leads to
     roots: tuple[str, ...]  # and of those in the ca.crt beside it
-    forced_at: _Time = 0  # the last change of the CA by force that its signer knew of
+    last_force: _Time = 0  # when the CA was last changed by force, as far as its signer knew
 
     def validity(self, created: int) -> tuple[int, int]:
         """For a pod that was created then."""

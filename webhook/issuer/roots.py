@@ -147,7 +147,7 @@ class RootHistory(Struct, frozen=True, rename="camel", omit_defaults=True, dict=
         if record is None:
             return created < self.last_force
         had = filter(None, map(self.get, record.roots))
-        return record.forced_at < self.last_force or any(each.is_replaced for each in had)
+        return record.last_force < self.last_force or any(each.is_replaced for each in had)
 
     def forced(self, now: datetime) -> Self:
         """Notes a change by force. Its time is also its name, so it is later than the last whatever the clock says."""

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from math import inf
 from typing import NamedTuple
 
 from webhook import metrics
@@ -114,9 +113,13 @@ class CheckedClock(Clock):
         return Readings(own, nearest if abs(own - nearest) > _NEGLIGIBLE_SECONDS else own)
 
     def api_server_now(self) -> datetime:
-        """Our own time if the server may have it too. Otherwise the latest that it may have."""
-        own, now = self._own.time(), self.monotonic()
-        least, most = self._server_offsets or (-inf, inf)
+        """Our own time if the server may have it too. Otherwise the latest that it may have.
+
+        If the two are far apart, the server's may be the wrong one, and a stored date would outlast its repair.
+        """
+        if self._server_offsets is None or not self.readings().is_tolerable:
+            return self.now()
+        own, now, (least, most) = self._own.time(), self.monotonic(), self._server_offsets
         return datetime.fromtimestamp(own if now + least <= own <= now + most else now + most, UTC)
 
     def monotonic(self) -> float:

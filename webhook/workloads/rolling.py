@@ -1,7 +1,7 @@
 """The kinds of workload that have a rolling restart: how each is asked for one, and how it says that it is done."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
@@ -215,7 +215,8 @@ class _Rollout(RollingWorkload):
         return (self.spec.restart_at or "")[:_LONGEST_TIME]
 
     def restart_patch(self, now: datetime) -> Json:
-        return {"spec": {"restartAt": timestamp(now)}}
+        """Argo evicts only pods from before that second, and waits for it to come."""
+        return {"spec": {"restartAt": timestamp(now + timedelta(seconds=1))}}
 
     @property
     def is_updating(self) -> bool:

@@ -18,6 +18,7 @@ from webhook.controllers.restarts.scheduler import RestartScheduler, still_to_do
 from webhook.resources.core import Metadata
 from webhook.runtime.clock import CheckedClock
 from webhook.workloads.restart import Obstacle
+from webhook.workloads.rolling import read_workload
 
 HOUR, CORP = 3600, "ClusterCABundle/corp"
 WEB = WorkloadRef("shop", "apps/v1", "StatefulSet", "web")
@@ -51,11 +52,11 @@ def test_a_stuck_restart_is_not_repeated_for_each_pod_that_it_did_not_reach(bega
     assert still_to_do(due_at(began + 2 * HOUR, **pods), last) is None
 
 
-@pytest.mark.parametrize("behind", [0, 25])
-def test_a_restart_is_dated_after_its_pods_since_argo_evicts_only_older_ones(began, behind):
-    due = Due(WEB, pods={"web": began}, certificates=[outdated("web", "replaced-ca", created=began)])
-    restart = _restart_for(due, RESTARTABLE, None, datetime.fromtimestamp(began - behind, UTC))
-    assert restart.at.timestamp() == began + 1
+def test_a_rollouts_restart_is_dated_after_a_pod_of_the_same_second_since_argo_evicts_only_older_ones():
+    client = AsyncMock(**{"find.return_value": {"kind": "Rollout", "metadata": {"uid": "uid"}, "spec": {}}})
+    rollout = asyncio.run(read_workload(client, "Rollout", "shop", "web"))
+    patch = rollout.restart_patch(datetime.fromisoformat("2030-01-01T12:00:00.9Z"))
+    assert patch == {"spec": {"restartAt": "2030-01-01T12:00:01Z"}}
 
 
 def test_a_restart_for_a_certificate_that_fails_too_does_not_lift_the_stop(began):

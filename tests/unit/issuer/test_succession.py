@@ -209,7 +209,7 @@ def test_force_under_the_same_root_outdates_every_pod_from_before():
     issuer = Issuer(offer(ROOT)).want(offer(ROOT)).force()
     history, now = issuer.history, issuer.now.timestamp()
     before = record(history.get(history.signing))
-    after = structs.replace(before, forced_at=history.last_force)
+    after = structs.replace(before, last_force=history.last_force)
     assert [history.is_forced_out(each, now) for each in (before, after)] == [True, False]
 
 

@@ -55,7 +55,7 @@ def test_what_pods_are_held_against_is_dated_by_the_api_server(machine, clock, s
 def test_an_api_server_that_is_ahead_ends_nothing_either(clock):
     clock.heard(NOW + 100 * DAY, asked_at=0)
 
-    assert (clock.time(), clock.readings().is_tolerable) == (NOW, False)
+    assert (clock.time(), clock.api_server_now().timestamp(), clock.readings().is_tolerable) == (NOW, NOW, False)
 
 
 @pytest.mark.parametrize("written_after", [0, 3600])

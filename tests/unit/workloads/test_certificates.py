@@ -101,7 +101,7 @@ def test_it_is_held_against_the_roots_that_matter(had, roots, expected):
 def test_the_record_tells_whether_a_pod_came_before_a_force_whatever_the_clocks_say(forced_at, reloads):
     roots = AT_REST.forced(forced_at)
     assert kinds(record=BY_KUBELET, roots=roots, reloads=reloads) == ["replaced-ca"]
-    assert kinds(record=replace(BY_KUBELET, forced_at=roots.last_force), roots=roots, reloads=reloads) == []
+    assert kinds(record=replace(BY_KUBELET, last_force=roots.last_force), roots=roots, reloads=reloads) == []
 
 
 def test_without_a_record_the_pods_creation_tells_that():

@@ -187,7 +187,7 @@ class CAController(LeaderlessController):
             self.key_secrets.add(external.secret_name or names.ISSUER)
         self._follow(succession.history)
         if authority and authority.root_id in self.history.ids:
-            authority = dataclasses.replace(authority, edition=succession.edition, forced_at=self.history.last_force)
+            authority = dataclasses.replace(authority, edition=succession.edition, last_force=self.history.last_force)
             self._sign_with(authority, succession.keyring.in_force(self._configured))
 
     def _follow(self, history: RootHistory) -> None:

@@ -49,7 +49,7 @@ class Change:
     burst_began: float
     is_quiet: bool = False
 
-    def came_to(self, created: int) -> float:
+    def outdates_since(self, created: int) -> float:
         """Returns since when a pod that was created then has been out of date. A new leader sees each change late."""
         changed_at = PresentContents.of(self.resource).changed_at
         return changed_at if created <= changed_at else self.seen_at

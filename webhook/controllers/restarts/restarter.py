@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import structs
@@ -62,7 +62,7 @@ class Restarter:
         is_ours = last and last.excuse and last.in_vain
         if unsettled and not is_ours and not _cannot_wait(due, workload, pods, self._clock.time()):
             raise Obstacle(unsettled) if workload.has_given_up else NotYet(unsettled)
-        restart = structs.replace(_restart_for(due, restartable, last, self._clock.now()), excuse=unsettled)
+        restart = structs.replace(_restart_for(due, restartable, last, self._clock.api_server_now()), excuse=unsettled)
         await self._preflight.rehearse(restartable)
         self._replaced[due.workload] = last
         self._journal.put(due.workload, restart)
@@ -151,8 +151,9 @@ def _cannot_wait(due: Due, workload: RollingWorkload, pods: list[LivePod], now: 
         is_held_up = any(not each.is_ready and (each.name, each.created) in failing for each in running)
         return not workload.is_updating or workload.has_given_up or is_held_up or due.is_overdue(now)
     is_at_rest = not workload.has_given_up and not workload.is_updating
-    changes = due.changes.values()
-    return is_at_rest and any(pod.unready_since > each.came_to(pod.created) for pod in running for each in changes)
+    return is_at_rest and any(
+        pod.unready_since > change.outdates_since(pod.created) for pod in running for change in due.changes.values()
+    )
 
 
 def _is_untouched(workload: RollingWorkload, restart: Restart) -> bool:
@@ -194,12 +195,11 @@ def _restart_for(due: Due, restartable: Restartable, last: Restart | None, now: 
     aged = [pod.started.created for pod in mended.certificates if any(each.is_of_age for each in pod.faults)]
     certificate = max(*aged, int(now.timestamp()) - _CLOCK_SECONDS) if aged else 0
     unfinished = last.changes if last and last.state == "Failed" else ()  # if this fails too, they stay stopped
-    after_its_pods = datetime.fromtimestamp(max(due.pods.values(), default=0) + 1, UTC)  # Argo evicts only older ones
     return Restart(
         due.workload,
         restartable.workload.metadata.uid,
         restartable.workload.restarted_at,
-        max(now, after_its_pods),
+        now,
         "Sending",
         changes=tuple(dict.fromkeys([*changes, *unfinished])),
         missed=tuple(due.missed.keys() & changes.keys()),
