@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.harness import moved_serve
 from tests.harness.waiting import eventually
 
-UNREPORTED_SKEW = 25  # seconds by which a replica's clock may be off before it says so
+UNREPORTED_SKEW = 25  # seconds. A replica reports a wrong clock only past 30
 _NOTICE_SECONDS = 0.1  # a move is written down this long before it holds
 
 

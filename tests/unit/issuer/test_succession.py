@@ -201,7 +201,10 @@ def test_force_waits_for_nobody_and_ends_every_earlier_root(wanted, roots):
     issuer.want(wanted).force()
 
     assert (issuer.signs_under, issuer.publishes, issuer.awaits) == (roots[0], roots, [])
-    assert [issuer.history.get(each).is_replaced for each in (first, stolen)] == [True, True]
+    history = issuer.history
+    # The root alone must tell, so these records are from after the force.
+    records = [structs.replace(record(history.get(each)), last_force=history.last_force) for each in (first, stolen)]
+    assert [history.is_forced_out(each, 2**33) for each in records] == [True, True]
     assert not set(backup.values()) & set(issuer.secret.values())
 
 
